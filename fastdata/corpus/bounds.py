@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -39,11 +39,13 @@ class Bounds:
     shift: int = 0
     sizes: np.ndarray = field(default_factory=lambda: frozen(np.empty(0, np.int32)))  # Stored lengths, to check against
     name: str = 'The index'
+    known_edges: np.ndarray | None = None  # What `edges` gives, if it is at hand
 
     @classmethod
-    def of(cls, edges: np.ndarray, name: str = 'The index') -> Bounds:
-        "The ranges between neighbours in `edges`, which start at 0"
-        return cls(frozen(edges[:-1]), int(edges[-1]), 0, int(edges[-1]), name=name)
+    def of(cls, edges: np.ndarray, name: str | None = None) -> Bounds:
+        "The ranges between neighbours in `edges`, which rise from 0. Those from the file `name` are not trusted to."
+        return cls(frozen(edges[:-1]), int(edges[-1]), 0, int(edges[-1]), name=name or 'The index',
+                   known_edges=None if name else frozen(edges))
 
     def __len__(self) -> int: return len(self.marks)
 
@@ -61,7 +63,12 @@ class Bounds:
 
     def edges(self) -> np.ndarray:
         "Every start, and the end"
-        return np.append(self.spans(np.arange(len(self)))[0], self.hi - self.lo)
+        if self.known_edges is not None: return self.known_edges
+        out = np.full(len(self) + 1, self.hi - self.lo)
+        for a in range(0, len(self), 2**14):
+            rows = np.arange(a, min(a + 2**14, len(self)))
+            out[a:a + len(rows)] = self.spans(rows)[0]
+        return frozen(out)
 
     def find(self, position: int) -> int:
         "The first row that starts at `position` or later"
@@ -75,4 +82,4 @@ class Bounds:
     def view(self, a: int, b: int, lo: int, hi: int) -> Bounds:
         "Rows `a` to `b`, cut to the positions `lo` to `hi`"
         end = self.end if b == len(self) else int(self.marks[b])
-        return replace(self, marks=self.marks[a:b], sizes=self.sizes[a:b], end=end, lo=self.lo + lo, hi=self.lo + hi)
+        return Bounds(self.marks[a:b], end, self.lo + lo, self.lo + hi, self.shift, self.sizes[a:b], self.name)

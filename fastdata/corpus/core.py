@@ -18,9 +18,9 @@ import numpy as np
 from xxhash import xxh3_64
 
 from ..common.checks import one_of, whole
-from ..common.kernels import edges_of, frozen, kernel
+from ..common.kernels import edges_of, frozen, kernel, leaf
 from .bounds import Bounds
-from .megatron import Piece, narrowed, token_dtype
+from .megatron import Piece, advise, narrowed, token_dtype
 from .shares import Shares, cut_points
 from .store import open_store, store_prefix, write_store
 
@@ -28,18 +28,21 @@ from .store import open_store, store_prefix, write_store
 __all__ = ['read', 'ranges', 'integers', 'Corpus', 'shared_tokenizer']
 
 # %% ../../nbs/corpus/04_core.ipynb #d60d4e3b
-@kernel
+@leaf
 def read(flat: np.ndarray, route: np.ndarray, at: int, out: np.ndarray) -> None:
     "Fill `out` from position `at` of the stream. A `route` holds stream positions over their places in `flat`."
-    run, done = np.searchsorted(route[0], at, side='right') - 1, 0
+    run, left, done = 0, route.shape[1], 0
+    while left > 1:
+        run += left // 2 * (route[0, run + left // 2] <= at)
+        left -= left // 2
     while done < len(out):
         start, n = at + done, len(out) - done
         if route.shape[1]:
-            if not 0 <= run < route.shape[1] - 1: raise IndexError('A read passed the end of the corpus')
+            if at < 0 or run >= route.shape[1] - 1: raise IndexError('A read passed the end of the corpus')
             start, n = start - route[0, run] + route[1, run], min(n, route[0, run + 1] - start)
         if start < 0 or start + n > len(flat): raise IndexError('A read passed the end of the corpus')
-        source, target = flat[start:start + n], out[done:done + n]
-        for i in range(n): target[i] = source[i]
+        source, target = np.uint64(start), np.uint64(done)  # unsigned, so that the copy is vectorised
+        for i in range(np.uint64(n)): out[target + i] = flat[source + i]
         run, done = run + 1, done + n
 
 @kernel
@@ -190,7 +193,7 @@ class Corpus:
     @cached_property
     def vocab_size(self) -> int:
         "The tokenizer's number of ids; without one, the highest id plus 1"
-        return self.tok.vocab_size if self.tok else int(self.flat.max(initial=0)) + 1
+        return self.tok.vocab_size if self.tok else int(self.tokens.max(initial=0)) + 1
 
     @cached_property
     def digest(self) -> str:
@@ -210,7 +213,9 @@ class Corpus:
 
     def stream(self, lo: int, hi: int) -> np.ndarray:
         "The tokens from position `lo` to `hi`, whatever sequences they belong to"
-        if not self.route.size: return self.flat[lo:hi]
+        if not self.route.size:
+            if hi - lo >= 2**20: advise(self.flat[lo:hi], 'MADV_NORMAL')  # a long read gains from reading ahead
+            return self.flat[lo:hi]
         out = np.empty(hi - lo, self.dtype)
         read(self.flat, self.route, lo, out)
         return frozen(out)

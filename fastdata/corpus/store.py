@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from operator import methodcaller
 from pathlib import Path
 from shutil import rmtree
 from typing import Any, BinaryIO, NamedTuple
@@ -19,7 +20,7 @@ from filelock import BaseFileLock, FileLock
 from xxhash import xxh3_64
 
 from .bounds import Bounds
-from .megatron import Piece, mapped, read_pair, write_pair
+from .megatron import Piece, advise, mapped, read_pair, write_pair
 
 # %% ../../nbs/corpus/02_store.ipynb #c8474469
 _FORMAT, _VERSION = 'fastdata-store', 1
@@ -89,6 +90,7 @@ def open_store(prefix: Path) -> Stored:
     files = _snapshot(prefix)
     for ext in '.idx', '.bin':
         if ext not in files: raise FileNotFoundError(f'There is no store at {prefix}: {prefix.name}{ext} is missing')
+    if len(files['.bin']) > 2**30: advise(files['.bin'], 'MADV_RANDOM')  # reading ahead of each window would be waste
     found, seal = read_pair(files['.bin'], files['.idx'], str(prefix)), _seal(files['.bin'], files['.idx'])
     meta = _description(files['.json'], f'{prefix}.json') if '.json' in files else {}
     if meta and meta.get('seal') != seal:
@@ -119,7 +121,7 @@ def check_ours(prefix: Path) -> None:
                           'Choose another prefix, or pass overwrite=True (--overwrite)')
 
 def sync(file: Any) -> None:
-    "Push an open file to the disk, where running out of room shows at the latest"
+    "Wait until an open file is on the disk"
     file.flush()
     os.fsync(file.fileno())
 
@@ -137,16 +139,17 @@ def write_store(
     with store_lock(prefix):
         _move_in(prefix)
         if not overwrite: check_ours(prefix)
+        settle = sync if any(os.path.lexists(f'{prefix}{o}') for o in _EXTS) else methodcaller('flush')
         rmtree(draft, ignore_errors=True)
         draft.mkdir()
         try:
             with open(draft / 'store.bin', 'w+b') as data, open(draft / 'store.idx', 'w+b') as index:
                 write_pair(pieces, dtype, data, index)
-                for file in data, index: sync(file)
+                for file in data, index: settle(file)
                 seal = _seal(mapped(data), mapped(index))
             with open(draft / 'store.json', 'w', encoding='utf-8') as text:
-                json.dump(dict(format=_FORMAT, version=_VERSION, seal=seal, key=key, tokenizer=tokenizer), text)
-                sync(text)
+                text.write(json.dumps(dict(format=_FORMAT, version=_VERSION, seal=seal, key=key, tokenizer=tokenizer)))
+                settle(text)
             os.rename(draft, beside(prefix, 'new'))
         finally: rmtree(draft, ignore_errors=True)
         _move_in(prefix)

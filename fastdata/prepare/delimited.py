@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
+from io import BytesIO
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as pv
 
 from ..common.kernels import kernel
-from .files import TextFile
+from ..common.threads import in_threads
+from .files import THREADS, TextFile
 from .records import find_column, matches
 
 # %% ../../nbs/prepare/03_delimited.ipynb #26db8a3d
@@ -100,7 +102,7 @@ def scan(data: np.ndarray, sep: int, quoted: bool, width: int, last: bool) -> tu
     return done, 0
 
 def _after_lines(data: bytes, n: int) -> int:
-    return len(data) - len((data.split(b'\n', n) + [b''])[min(n, data.count(b'\n') + 1)])
+    return sum(map(len, islice(BytesIO(data), n)))
 
 def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: int | None = None) -> Iterator[list]:
     "The `fields` of a delimited file, as text. Rows with nothing in any cell are left out."
@@ -117,15 +119,22 @@ def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: i
         end, problem = scan(np.frombuffer(data, np.uint8)[body:], ord(sep), quoted, 0, False)
         return len(data) if problem else end and body + end
 
-    for at, block in file.blocks(cut):
-        body, skip = _after_lines(bytes(block), skip) if skip else 0, 0
+    def bodies() -> Iterator[tuple[int, memoryview, int]]:
+        nonlocal skip
+        for at, block in file.blocks(cut):
+            body, skip = _after_lines(bytes(block), skip) if skip else 0, 0
+            if body < len(block): yield at, block, body
+
+    def parsed(found: tuple[int, memoryview, int]) -> list:
+        at, block, body = found
         end, problem = scan(np.frombuffer(block, np.uint8)[body:], ord(sep), quoted, len(names), True)
         if problem: raise file.error(at + body + end, _PROBLEMS[problem])
-        if not end: continue
         file.strings(at, block, np.empty(0, int))  # checks the encoding
         read = pv.ReadOptions(column_names=columns, block_size=min(len(block) + 1, 2**31 - 1), use_threads=False)
         table = pv.read_csv(pa.BufferReader(block[body:]), read, parse, convert)
         blank = reduce(pc.and_, [pc.utf8_is_space(o) if len(names) == 1 else
                                  pc.or_(pc.utf8_is_space(o), pc.equal(o, '')) for o in table.columns])
         table = table.filter(pc.invert(blank))
-        yield [pc.replace_substring_regex(table[i], '^ ', '') if spaced and i else table[i] for i in wanted]
+        return [pc.replace_substring_regex(table[i], '^ ', '') if spaced and i else table[i] for i in wanted]
+
+    return in_threads(parsed, bodies(), THREADS)

@@ -14,22 +14,42 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ..common.kernels import kernel
 from ..tokenizers.strings import pack
 
 # %% auto #0
-__all__ = ['BLOCK', 'MAX_RECORD', 'CODECS', 'after_last_line', 'line_ends', 'TextFile', 'read_lines']
+__all__ = ['BLOCK', 'MAX_RECORD', 'THREADS', 'CODECS', 'after_last_line', 'line_ends', 'TextFile', 'read_lines']
 
 # %% ../../nbs/prepare/00_files.ipynb #a9d2abe5
 BLOCK, MAX_RECORD = 2**21, 2**30
+THREADS = min(pa.cpu_count(), 4)  # that parse blocks
 CODECS = {'.gz': 'gzip', '.bz2': 'bz2', '.zst': 'zstd'}
 
 def after_last_line(data: bytes) -> int:
     "Where the last whole line of `data` ends"
     return data.rfind(b'\n') + 1
 
+_DE_BRUIJN = 0x03F79D71B4CB0A89  # times a power of two, its top six bits tell which power
+_POWERS = np.argsort([(_DE_BRUIJN << i) % 2**64 >> 58 for i in range(64)])
+
+@kernel
+def _after_bits(words: np.ndarray, out: np.ndarray) -> None:
+    "Write the position after each set bit. Four at a time, wanted or not, as a branch for each costs more."
+    n, one = np.uint64(0), np.uint64(1)
+    for i, word in enumerate(words):
+        while True:
+            for _ in range(4):
+                out[n] = 64 * i + 1 + _POWERS[(word & ~word + one) * np.uint64(_DE_BRUIJN) >> np.uint64(58)]
+                n, word = n + np.uint64(word != 0), word & word - one
+            if not word: break
+
 def line_ends(data: np.ndarray) -> np.ndarray:
     "The position after each line feed"
-    return np.flatnonzero(data == 10) + 1
+    found = np.zeros(-(-len(data) // 64) * 64, bool)
+    np.equal(data, 10, out=found[:len(data)])
+    out = np.empty(np.count_nonzero(found) + 1, np.int64)
+    _after_bits(np.packbits(found, bitorder='little').view('<u8'), out)
+    return out[:-1]
 
 # %% ../../nbs/prepare/00_files.ipynb #734e305c
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def token_column(df: pd.DataFrame) -> TokenArray:
 
 def _frame(corpus: Corpus, is_lm: bool, **before: Any) -> pd.DataFrame:
     offsets = corpus.offsets
-    columns = dict(tokenized=TokenArray(corpus, is_lm), lens=np.diff(offsets), lens_cum_sum=offsets[1:])
+    columns = dict(tokenized=TokenArray(corpus, is_lm), lens=np.diff(offsets), lens_cum_sum=offsets[1:].copy())
     return pd.DataFrame(before | columns, copy=False)
 
 def _chunks(corpus: Corpus, seq_length: int) -> Corpus:

@@ -54,7 +54,7 @@ def job_key(source: Source, tok: Any) -> str | None:
     "Identifies the result of tokenizing `source` with `tok`, or None if that cannot be done"
     digest = _job(source, tok) if source.repeatable else None
     if digest is None: return None
-    small = source.size <= 2**26
+    small = source.size <= 2**24
     for file in source.files:
         stat = file.path.stat()
         digest.update(repr((file.suffix, file.codec, stat.st_size)).encode())

@@ -9,13 +9,16 @@ __all__ = ['matches', 'find_column', 'jsonl_columns', 'parquet_columns']
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from io import BytesIO
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json as pj
 import pyarrow.parquet as pq
 
-from .files import BLOCK, TextFile
+from ..common.threads import in_threads
+from .files import BLOCK, THREADS, TextFile
 
 # %% ../../nbs/prepare/02_records.ipynb #48acae67
 def matches(names: Sequence, field: str | int) -> list[int]:
@@ -33,14 +36,14 @@ def find_column(names: Sequence, field: str | int, where: Any) -> int:
 
 # %% ../../nbs/prepare/02_records.ipynb #b45316cc
 def _records(file: TextFile, at: int, block: memoryview) -> Iterator[tuple[int, dict]]:
-    file.decoded(at, block)
-    for line in bytes(block).split(b'\n'):
+    for line in BytesIO(block):
         if line.strip():
-            try: record = json.loads(line)
+            text = file.decoded(at, memoryview(line))
+            try: record = json.loads(text)
             except (ValueError, RecursionError): record = None
             if not isinstance(record, dict): raise file.error(at, f'expected a JSON object on one line: {line[:60]!r}')
             yield at, record
-        at += len(line) + 1
+        at += len(line)
 
 def _by_record(file: TextFile, at: int, block: memoryview, fields: Sequence, n_text: int, nulls: bool) -> list:
     columns: list[list] = [[] for _ in fields]
@@ -59,24 +62,22 @@ def _by_record(file: TextFile, at: int, block: memoryview, fields: Sequence, n_t
 
 def jsonl_columns(file: TextFile, fields: Sequence, n_text: int, nulls: bool) -> Iterator[list]:
     "The `fields` of a JSON Lines file. The first `n_text` hold text, and may be null if `nulls`."
-    schema = None
-    for at, block in file.blocks():
-        if schema is None:
-            head = bytes(block).lstrip()
-            if not head: continue
-            start, size = len(block) - len(head), head.find(b'\n') + 1 or len(head)
-            _, first = next(_records(file, at + start, block[start:start + size]))
-            known = list(first) + [o for o in fields if nulls and file.start and not matches(list(first), o)]
-            names = [known[find_column(known, o, f'{file.path}')] for o in fields]
-            schema = pa.schema([(o, pa.large_string() if i < n_text else pa.scalar(first.get(o)).type)
-                                for i, o in enumerate(names)])
-        table = None
+    top = replace(file, start=0, stop=None)
+    first = next((o for at, block in top.blocks() for _, o in _records(top, at, block)), None)
+    if first is None: return iter(())
+    names = [list(first)[find_column(list(first), o, file.path)] for o in fields]
+    schema = pa.schema([(o, pa.int64() if i >= n_text and type(first[o]) is int else pa.large_string())
+                        for i, o in enumerate(names)])
+    options = pj.ParseOptions(explicit_schema=schema, unexpected_field_behavior='ignore')
+
+    def parsed(found: tuple[int, memoryview]) -> list:
         with suppress(pa.ArrowInvalid):
-            read = pj.read_json(pa.BufferReader(block), pj.ReadOptions(block_size=BLOCK // 4),
-                                pj.ParseOptions(explicit_schema=schema, unexpected_field_behavior='ignore'))
-            read.validate(full=True)
-            if not any(o.null_count for o in read.columns): table = read
-        yield _by_record(file, at, block, fields, n_text, nulls) if table is None else table.columns
+            table = pj.read_json(pa.BufferReader(found[1]), pj.ReadOptions(False, len(found[1]) + 1), options)
+            table.validate(full=True)
+            if not any(o.null_count for o in table.columns): return table.columns
+        return _by_record(file, *found, names, n_text, nulls)
+
+    return in_threads(parsed, file.blocks(), THREADS)
 
 # %% ../../nbs/prepare/02_records.ipynb #e4fbeb5b
 def parquet_columns(file: TextFile, fields: Sequence) -> Iterator[list]:

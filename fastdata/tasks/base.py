@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
 from itertools import groupby
-from operator import index
+from operator import index, itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -27,9 +27,11 @@ from .loss import IGNORE, ScoredLoss
 __all__ = ['torch_seed', 'as_corpus', 'Task']
 
 # %% ../../nbs/tasks/01_base.ipynb #a819eb43
+_SEED, _FIRST_ROW = torch.empty((), dtype=torch.int64, device='cpu'), itemgetter((0, ...))
+
 def torch_seed() -> int:
     "A seed drawn from torch's global generator"
-    return torch.empty((), dtype=torch.int64, device='cpu').random_().item()  # type: ignore[return-value]
+    return int(_SEED.random_())
 
 def as_corpus(corpus: Any, name: str = 'corpus') -> Corpus:
     "`corpus`, if it is one that holds tokens"
@@ -73,20 +75,27 @@ class Task(Dataset):
         "`build`, less the targets if there are none"
         return self.build(rows, draws, width) if self.labeled else self.build(rows, draws, width)[:self.n_inp]
 
+    def build_into(self, out: Sequence[np.ndarray], places: np.ndarray, rows: np.ndarray, draws: Draws,
+                   width: int) -> None:
+        "Put `rows` at `places` in the arrays `out`, for a batch that several tasks share"
+        for whole_batch, array in zip(out, self.build(rows, draws, width)): whole_batch[places] = array
+
     def batch(self, rows: Any, width: int | None = None) -> tuple[Tensor, ...]:
         "The tensors for the row numbers `rows`"
         rows = integers(rows, 'rows').astype(np.int64)
         if not len(rows): raise ValueError('A batch needs at least one row')
-        if (bad := rows.view(np.uint64) >= self.n).any(): raise self._no_row(rows[bad][0])
+        if rows.view(np.uint64).max() >= self.n: rows = np.array([self.row_number(o) for o in rows])
         return tuple(map(from_numpy, self.arrays(rows, self._draws(), width)))
 
-    def _no_row(self, row: int) -> IndexError: return IndexError(f'Row {row} is out of range: there are {self.n}')
+    def row_number(self, i: Any) -> int:
+        "`i` as a row in range. Negative numbers count from the end."
+        if not -self.n <= index(i) < self.n: raise IndexError(f'Row {i} is out of range: there are {self.n}')
+        return index(i) % self.n
 
     def __getitem__(self, i: Any) -> tuple[Tensor, ...]:
         "Row `i`, padded to the dataset's full width so that any rows stack"
-        row = index(i)
-        if not -self.n <= row < self.n: raise self._no_row(row)
-        return tuple([from_numpy(o[0, ...]) for o in self.arrays(np.array([row % self.n]), self._draws(), self.width)])
+        arrays = self.arrays(np.array([self.row_number(i)]), self._draws(), self.width)
+        return tuple(map(from_numpy, map(_FIRST_ROW, arrays)))
 
     def __getitems__(self, rows: Sequence[int]) -> list[tuple[Tensor, ...]]:
         "Lets torch's `DataLoader` get its rows in one call, padded only to the longest"

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, from_numpy
 from torch.nn.functional import pad
 
 from ..common.checks import whole
-from ..common.kernels import buffer, kernel
+from ..common.kernels import buffer, leaf
 from ..corpus.core import Corpus, read
 from ..order.draws import Draws
 from .base import Task, as_corpus
@@ -41,21 +41,27 @@ class CausalTask(Task):
 
 def causal_keywords(x: Tensor, y: Tensor) -> dict[str, Tensor]:
     "Inputs and their next tokens, as a transformers causal model takes them"
-    return dict(input_ids=x, labels=pad(y[..., :-1], (1, 0), value=IGNORE), shift_labels=y)
+    return dict(input_ids=x, labels=pad(y, (1, -1), value=IGNORE), shift_labels=y)
 
 # %% ../../nbs/tasks/03_lm.ipynb #4a385b8e
-@kernel
-def _windows(flat: np.ndarray, route: np.ndarray, n_targets: int, streams: int, rows: np.ndarray, pad: int,
-             out: np.ndarray) -> None:
-    width = out.shape[2]
-    for i, row in enumerate(rows):
-        stream = row % streams
-        at = n_targets * stream // streams + row // streams * width
-        n = min(max(n_targets * (stream + 1) // streams - at, 0), width)
-        read(flat, route, at, out[0, i, :n])
-        read(flat, route, at + 1, out[1, i, :n])
-        if n < width: out[0, i, n:], out[1, i, n:] = pad, IGNORE
+@leaf
+def _window(flat: np.ndarray, route: np.ndarray, n_targets: int, streams: int, row: int, pad: int, x: np.ndarray,
+            y: np.ndarray) -> None:
+    stream = row % streams
+    at = n_targets * stream // streams + row // streams * len(x)
+    n = min(max(n_targets * (stream + 1) // streams - at, 0), len(x))
+    read(flat, route, at, x[:n])
+    read(flat, route, at + 1, y[:n])
+    x[n:], y[n:] = pad, IGNORE
 
+@leaf
+def _windows(flat: np.ndarray, route: np.ndarray, n_targets: int, streams: int, rows: np.ndarray, pad: int,
+             x: np.ndarray, y: np.ndarray, places: np.ndarray | None) -> None:
+    for k, row in enumerate(rows):
+        i = k if places is None else places[k]
+        _window(flat, route, n_targets, streams, row, pad, x[i], y[i])
+
+# %% ../../nbs/tasks/03_lm.ipynb #e2981fcd
 class LMDataset(CausalTask):
     "Batches of `(x, y)`, where `y` is `x` one token later"
     def __init__(
@@ -75,5 +81,16 @@ class LMDataset(CausalTask):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         out = buffer(2, len(rows), self.width)
-        _windows(self.corpus.flat, self.corpus.route, self.n_targets, self.streams, rows, self.pad_id, out)
-        return out[0], out[1]
+        self.build_into(batch := (out[0], out[1]), None, rows, draws, self.width)
+        return batch
+
+    def build_into(self, out: Sequence[np.ndarray], places: Any, rows: np.ndarray, draws: Draws, width: int) -> None:
+        corpus = self.corpus
+        _windows(corpus.flat, corpus.route, self.n_targets, self.streams, rows, self.pad_id, out[0], out[1], places)
+
+    def __getitem__(self, i: Any) -> tuple[Tensor, ...]:
+        "A window is so cheap that a batch of one around it would double its cost"
+        x, y = np.empty(self.width, np.int64), np.empty(self.width, np.int64)
+        _window(self.corpus.flat, self.corpus.route, self.n_targets, self.streams, self.row_number(i), self.pad_id, x,
+                y)
+        return from_numpy(x), from_numpy(y)

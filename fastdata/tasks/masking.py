@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..common.checks import fraction, one_of, whole
-from ..common.kernels import buffer, kernel
+from ..common.kernels import buffer, kernel, leaf
 from ..order.draws import below, draw, uniform
 from .loss import IGNORE
 
@@ -28,7 +28,7 @@ def scratch(width: int) -> np.ndarray:
     "Working room for rows of up to `width` tokens"
     return np.empty((6, width + 1), np.int32)
 
-@kernel
+@leaf
 def find_units(row: np.ndarray, flags: np.ndarray, work: np.ndarray) -> tuple[int, int]:
     "List the eligible positions of `row`, and where among them each unit starts. Returns how many there are of each."
     places, units, unknown = work[_PLACES], work[_UNITS], np.uint64(len(flags) - 1)
@@ -46,7 +46,7 @@ def find_units(row: np.ndarray, flags: np.ndarray, work: np.ndarray) -> tuple[in
     work[MARKS, :len(row) + 1] = 0
     return np.int64(n_places), np.int64(n_units)  # type: ignore[return-value]
 
-@kernel
+@leaf
 def mark(work: np.ndarray, n_places: int, first: int, size: int, count: int) -> int:
     "Choose `size` eligible tokens from the `first`, going round the end. Adds them to `count` picked ones."
     previous = -2
@@ -62,17 +62,22 @@ def budget_of(rate: float, n_places: int, key: int) -> int:
     "How many of `n_places` tokens to choose"
     return min(max(int(rate * n_places + uniform(key, -1)), 1), n_places) if rate else 0
 
-@kernel
+@leaf
 def choose_spans(work: np.ndarray, n_places: int, n_units: int, law: np.ndarray, budget: int, longest: int, key: int,
                  count: int) -> int:
     "Pick up to `budget` more tokens after the `count` so far. `law` holds the running odds of each length, of 2**31."
     units, order, taken, limit = work[_UNITS], work[_ORDER], work[_TAKEN], count + budget
+    single = n_units == n_places and not len(law) and not count
     for u in range(n_units): order[u] = u
     for turn in range(n_units):
         if count == limit: break
         bits = draw(key, turn)
         other = turn + ((bits >> 32 & 0x7FFFFFFF) * (n_units - turn) >> 31)
         unit, order[other] = order[other], order[turn]
+        if single:  # nothing to shorten and nothing to meet
+            place, taken[unit] = work[_PLACES, unit], 1
+            work[MARKS, place], work[PICKED, count], count = FIRST, place, count + 1
+            continue
         want = 1
         for odds in law: want += bits & 0x7FFFFFFF >= odds
         n = size = clash = 0

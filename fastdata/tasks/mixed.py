@@ -65,7 +65,7 @@ class MixedDataset(Task):
             mine, theirs = ((o.keywords, _shapes(o, width), getattr(o, 'classes', None)) for o in (first, other))
             if mine != theirs: raise ValueError(f'{first} and {other} have different batches: {mine} and {theirs}')
         self.n_inp, self.keywords, self.random = first.n_inp, first.keywords, any(o.random for o in self.datasets)
-        self.ragged = all(o.lens is not None for o in self.datasets)
+        self.ragged, self.shapes = all(o.lens is not None for o in self.datasets), _shapes(first, width)
         super().__init__(int(self.sizes.sum()) if n is None else whole('n', n), width, tok, seed, weights=self.weights)
         self.loss_func, self.vocab_size = first.loss_func, max(o.vocab_size for o in self.datasets)
 
@@ -79,13 +79,10 @@ class MixedDataset(Task):
             start = end
         if not self.ragged: width = self.width
         elif width is None: width = max(longest(task.lens[picked]) for task, _, picked, _ in parts)
-        out: list = []
-        for task, places, picked, own in parts:
-            arrays = task.arrays(picked, own, width)
-            out = out or [buffer(len(rows), *o.shape[1:]) if o.dtype == np.int64 else
-                          np.empty((len(rows), *o.shape[1:]), o.dtype) for o in arrays]
-            for whole_batch, array in zip(out, arrays): whole_batch[places] = array
-        return tuple(out)
+        shapes = [((len(rows), *((width,) * len(o) if self.ragged else o)), dtype) for o, dtype in self.shapes]
+        out = tuple([buffer(*shape) if dtype == 'int64' else np.empty(shape, dtype) for shape, dtype in shapes])
+        for task, places, picked, own in parts: task.build_into(out, places, picked, own, width)
+        return out
 
     def summary(self) -> pd.DataFrame:
         "Each source's rows and weight, and the samples and passes that it gets in an epoch"

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 
 from ..common.checks import one_of, whole
-from ..common.kernels import buffer, kernel
-from ..corpus.core import Corpus, read
+from ..common.kernels import buffer, kernel, leaf
+from ..corpus.core import Corpus, ranges, read
 from ..order.draws import Draws, key_of
 from ..order.packing import Packing
 from .base import Task, as_corpus
@@ -35,22 +35,28 @@ def _pieces(corpus: Corpus, seq_len: int, overflow: str, prompts: bool) -> tuple
     goes_on = (at + n < (starts + sizes)[doc]) & (overflow == 'split')
     return np.stack([at, n, unscored, goes_on], 1), lost
 
-@kernel
-def _write(flat: np.ndarray, route: np.ndarray, piece: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
-    at, n, unscored, goes_on = piece[0], piece[1], piece[2], piece[3]
-    if n > len(x): raise ValueError('A row is longer than the width asked for')
-    if not n: return
-    read(flat, route, at, x[:n])
-    read(flat, route, at + 1, y[:n - 1 + goes_on])
-    if not goes_on: y[n - 1] = IGNORE
-    for j in range(unscored): y[j] = IGNORE
+@leaf
+def _write(flat: np.ndarray, route: np.ndarray, pieces: np.ndarray, pad: int, x: np.ndarray, y: np.ndarray) -> None:
+    "Lay `pieces` end to end in the row `x`, and their targets in `y`"
+    end = 0
+    for k in range(len(pieces)):
+        if end + pieces[k, 1] > len(x): raise ValueError('A row is longer than the width asked for')
+        read(flat, route, pieces[k, 0], x[end:end + pieces[k, 1]])
+        end += pieces[k, 1]
+    following = x[1:end]
+    for j in range(len(following)): y[j] = following[j]
+    x[end:], y[end:] = pad, IGNORE
+    for k in range(len(pieces) - 1, -1, -1):
+        at, n, unscored, goes_on = pieces[k, 0], pieces[k, 1], pieces[k, 2], pieces[k, 3]
+        if goes_on: read(flat, route, at + n, y[end - 1:end])
+        elif n: y[end - 1] = IGNORE
+        end -= n
+        if unscored: y[end:end + unscored] = IGNORE
 
-@kernel
+@leaf
 def _one_each(flat: np.ndarray, route: np.ndarray, pieces: np.ndarray, rows: np.ndarray, pad: int,
               out: np.ndarray) -> None:
-    for i, row in enumerate(rows):
-        _write(flat, route, pieces[row], out[0, i], out[1, i])
-        out[0, i, pieces[row, 1]:], out[1, i, pieces[row, 1]:] = pad, IGNORE
+    for i, row in enumerate(rows): _write(flat, route, pieces[row:row + 1], pad, out[0, i], out[1, i])
 
 # %% ../../nbs/tasks/04_packed.ipynb #0c7a18f4
 class DocumentDataset(CausalTask):
@@ -80,17 +86,28 @@ class DocumentDataset(CausalTask):
 
 # %% ../../nbs/tasks/04_packed.ipynb #01fea288
 @kernel
-def _pack(flat: np.ndarray, route: np.ndarray, seated: np.ndarray, edges: np.ndarray, rows: np.ndarray, pad: int,
-          out: np.ndarray, marks: np.ndarray) -> None:
-    for i, row in enumerate(rows):
-        at, first, end = 0, edges[row], edges[row + 1]
-        for seat in range(first, end + 1):  # the last turn is the padding
-            n = seated[seat, 1] if seat < end else out.shape[2] - at
-            if seat < end: _write(flat, route, seated[seat], out[0, i, at:], out[1, i, at:])
-            else: out[0, i, at:], out[1, i, at:] = pad, IGNORE
-            positions, doc_ids, doc = marks[0, i, at:at + n], marks[1, i, at:at + n], (seat - first + 1) * (seat < end)
-            for j in range(n): positions[j], doc_ids[j] = j, doc
-            at += n
+def _pack(flat: np.ndarray, route: np.ndarray, pieces: np.ndarray, seated: np.ndarray, edges: np.ndarray,
+          rows: np.ndarray, pad: int, out: np.ndarray, marks: np.ndarray) -> None:
+    # Documents lie all over memory. Fetching them in short loops of their own lets the cache misses overlap.
+    counts = edges[rows + 1] - edges[rows]
+    docs, width, first = seated[ranges(edges[rows], counts)], out.shape[2], 0
+    mine = np.empty((len(docs), 4), np.int64)
+    for k, doc in enumerate(docs):
+        for column in range(4): mine[k, column] = pieces[doc, column]
+    for k in range(0 if route.shape[1] else len(docs)):
+        docs[k] = flat[mine[k, 0]] + flat[mine[k, 0] + mine[k, 1] // 2] + flat[mine[k, 0] + mine[k, 1] - 1]
+    for i, count in enumerate(counts):
+        _write(flat, route, mine[first:first + count], pad, out[0, i], out[1, i])
+        _number(mine[first:first + count], width, marks[0, i], marks[1, i])
+        first += count
+
+@leaf
+def _number(pieces: np.ndarray, width: int, positions: np.ndarray, doc_ids: np.ndarray) -> None:
+    at = 0
+    for k in range(len(pieces) + 1):  # the last turn is the padding
+        n, doc, start = pieces[k, 1] if k < len(pieces) else width - at, (k + 1) * (k < len(pieces)), np.uint64(at)
+        for j in range(np.uint64(min(n + 31 & -32, width - at))): positions[start + j], doc_ids[start + j] = j, doc
+        at += n
 
 class PackedDataset(CausalTask):
     "Batches of `(x, positions, doc_ids, y)`, with whole documents packed into rows of `seq_len`"
@@ -118,11 +135,12 @@ class PackedDataset(CausalTask):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         if (seated := self._seated.get(draws[:2])) is None:
-            seated = self.pieces.take(self.packing.epoch(key_of(*draws[:2], 'packing')), 0)
+            seated = self.packing.epoch(key_of(*draws[:2], 'packing'))
             self._seated = dict([*self._seated.items()][-1:] + [(draws[:2], seated)])  # a mix may straddle two epochs
         out = buffer(3, len(rows), self.width)
         marks = out[2].view(np.int32).reshape(2, len(rows), self.width)
-        _pack(self.corpus.flat, self.corpus.route, seated, self.packing.edges, rows, self.pad_id, out, marks)
+        _pack(self.corpus.flat, self.corpus.route, self.pieces, seated, self.packing.edges, rows, self.pad_id, out,
+              marks)
         return out[0], marks[0], marks[1], out[1]
 
     @staticmethod

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..common.checks import one_of, report, whole
-from ..common.kernels import buffer, kernel
+from ..common.kernels import buffer, kernel, leaf
 from ..corpus.core import Corpus, ranges, read
 
 # %% ../../nbs/tasks/02_rows.ipynb #7f94a682
-@kernel
+@leaf
 def _fill(flat: np.ndarray, route: np.ndarray, at: np.ndarray, n: np.ndarray, pad: int, before: int, after: int,
           left: bool, x: np.ndarray, mask: np.ndarray) -> None:
     for i in range(len(at)):

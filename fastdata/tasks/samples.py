@@ -15,19 +15,18 @@ from ..order.draws import below, key_of, shuffled_range, uniform
 
 # %% ../../nbs/tasks/08_samples.ipynb #95224bdf
 @kernel
-def _sentences(offsets: np.ndarray, docs: np.ndarray, room: int) -> tuple[np.ndarray, np.ndarray]:
-    "Sentence and document edges, with empty sentences left out and long ones cut to fit `room`"
-    edges, firsts, n = np.empty(len(offsets) + offsets[-1] // room, np.int64), np.zeros_like(docs), 0
-    for doc in range(len(docs) - 1):
-        for s in range(docs[doc], docs[doc + 1]):
-            size = offsets[s + 1] - offsets[s]
-            edges[n], n = offsets[s], n + (size > 0)
-            if size <= room: continue
-            parts = -(-size // room)
-            for part in range(1, parts): edges[n], n = offsets[s] + size * part // parts, n + 1
-        firsts[doc + 1] = n
-    edges[n] = offsets[-1]
-    return edges[:n + 1], firsts
+def _sentences(offsets: np.ndarray, docs: np.ndarray, room: int, edges: np.ndarray) -> tuple[int, np.ndarray]:
+    "Write sentence `edges`, less empty ones and with long ones cut to `room`. Returns their number and the new `docs`."
+    firsts, n, doc = np.empty(len(docs), np.int64), 0, 0
+    for s in range(len(offsets) - 1):
+        size = offsets[s + 1] - offsets[s]
+        edges[n], n = offsets[s], n + 1
+        if 0 < size <= room: continue
+        while docs[doc] <= s: firsts[doc], doc = docs[doc] + n - 1 - s, doc + 1
+        parts, n = -(-size // room), n - 1
+        for part in range(parts): edges[n], n = offsets[s] + size * part // parts, n + 1
+    edges[n], firsts[doc:] = offsets[-1], docs[doc:] + n - docs[-1]
+    return n, firsts
 
 @kernel
 def _one_pass(edges: np.ndarray, docs: np.ndarray, room: int, least: int, short: float, key: int) -> np.ndarray:
@@ -37,6 +36,8 @@ def _one_pass(edges: np.ndarray, docs: np.ndarray, room: int, least: int, short:
         while first < stop:
             target = 2 + below(key, 2 * n + 1, room - 1) if uniform(key, 2 * n) < short else room
             end, start = first + 1, edges[first]
+            if edges[stop] - start <= target: end = stop
+            while end + 8 < stop and edges[end + 8] - start < target: end += 8
             while end < stop and edges[end + 1] - start <= room:
                 if edges[end] - start >= target and end - first >= least and stop - end >= least: break
                 end += 1
@@ -56,9 +57,12 @@ def sample_map(
     "Sentence edges, document edges among those, and each sample's first sentence, end sentence and target length"
     if epochs is not None and n_samples is not None: raise ValueError('Give epochs or n_samples, not both')
     if not corpus.n_tokens: raise ValueError('The corpus holds no tokens')
-    (edges, docs), short = _sentences(corpus.offsets, corpus.docs, room), fraction('short_seq_prob', short_seq_prob)
+    edges = np.empty(len(corpus) + 1 + corpus.n_tokens // room, np.int64)
+    n, docs = _sentences(corpus.offsets, corpus.docs, room, edges)
+    edges, short = edges[:n + 1], fraction('short_seq_prob', short_seq_prob)
     n_passes = whole('epochs', 1 if epochs is None else epochs) if n_samples is None else None
-    left, passes = 2**62 if n_samples is None else whole('n_samples', n_samples), []  # type: ignore[var-annotated]
+    left = 2**62 if n_samples is None else whole('n_samples', n_samples)
+    passes: list[np.ndarray] = []
     while left and len(passes) != n_passes:
         found = _one_pass(edges, docs, room, least, short, key := key_of(seed, len(passes), 'samples'))
         passes.append(found if len(found) <= left else found[np.sort(shuffled_range(0, left, len(found), ~key))])

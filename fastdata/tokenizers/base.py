@@ -44,11 +44,12 @@ def _frame(ids: np.ndarray, offsets: np.ndarray, shift: int, opens: np.ndarray, 
            eos: int, out: np.ndarray) -> np.ndarray:
     lens, k = np.empty(len(opens), np.int64), 0
     for i in range(len(lens)):
-        source = ids[offsets[i]:offsets[i + 1]]
-        lens[i] = len(source) + opens[i] + closes[i]
+        n = offsets[i + 1] - offsets[i]
+        lens[i] = n + opens[i] + closes[i]
         if opens[i]: out[k] = bos
-        target = out[k + opens[i]:]
-        for j in range(len(source)): target[j] = source[j] + shift
+        # Copy whole vectors while there is room: the next row overwrites the excess, and short rows go twice as fast
+        source, target = np.uint64(offsets[i]), np.uint64(k + opens[i])
+        for j in range(np.uint64(min(n + 63 & -64, len(ids) - offsets[i]))): out[target + j] = ids[source + j] + shift
         k += lens[i]
         if closes[i]: out[k - 1] = eos
     return lens
@@ -150,7 +151,7 @@ class TextTokenizer(Transform):
     def piece(self, ids: np.ndarray, offsets: np.ndarray, opens: np.ndarray | None = None,
               closes: np.ndarray | None = None) -> Piece:
         "Raw `ids` ready to store. `opens` and `closes` mark the sequences that begin and end a document."
-        bos, eos = (np.full(len(offsets) - 1, add) & (True if marks is None else marks)
+        bos, eos = (marks if add and marks is not None else np.full(len(offsets) - 1, add)
                     for add, marks in ((self.add_bos, opens), (self.add_eos, closes)))
         out = np.empty(len(ids) + np.count_nonzero(bos) + np.count_nonzero(eos), self.dtype)
         lens = _frame(ids, offsets, self.shift, bos, self.start_id or 0, eos, self.end_id or 0, out)

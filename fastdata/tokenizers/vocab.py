@@ -43,12 +43,12 @@ class Vocab:
     ):
         if isinstance(counter, str) or isinstance(specials, str): raise TypeError('Pass tokens in a list, not a string')
         self.freqs, self.specials = Counter(counter), list(dict.fromkeys(specials))
-        if odd := [o for o in (*self.specials, *self.freqs) if not isinstance(o, str)]:
-            raise TypeError(f'Tokens must be strings, not {odd[0]!r}')
+        if odd := [o for o in set(map(type, [*self.specials, *self.freqs])) if not issubclass(o, str)]:
+            raise TypeError(f'Tokens must be strings, not {odd[0].__name__}')
         if unk is not None and unk not in self.specials: raise ValueError(f'unk={unk!r} is not among the specials')
         self.unk = unk or next((o for o in SPELLINGS['unk'] if o in self.specials), None)
         least, special = whole('min_freq', min_freq, 0), set(self.specials)
-        tokens = sorted(o for o, n in self.freqs.items() if n >= least and n and o not in special)
+        tokens = sorted([o for o, n in self.freqs.items() if n >= least and n and o not in special])
         tokens.sort(key=self.freqs.__getitem__, reverse=True)
         self.itos = self.specials + tokens[:whole_or_none('max_size', max_size, 0)]
         unused = (o for i in count() if (o := f'<unused_{i}>') not in self.freqs and o not in special)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from itertools import chain
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -25,30 +26,26 @@ from .vocab import Vocab
 __all__ = ['VocabTokenizer']
 
 # %% ../../nbs/tokenizers/04_words.ipynb #b2141e67
-_SPACES = np.array([chr(c).isspace() for c in range(0x3001)])  # U+3000 is the last space
+_SPACES = np.array([chr(c).isspace() for c in range(0x4000)])  # U+3000 is the last space
 
 @kernel
 def _split(data: np.ndarray, offsets: np.ndarray, spaces: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "Split as `str.split` does. Returns the words' bytes, their offsets, and the first word of each text."
     out, starts = np.empty(len(data) + 1, np.uint8), np.empty((len(data) + len(offsets)) // 2 + 2, np.int64)
-    firsts, size, n = np.zeros(len(offsets), np.int64), 0, 0
+    firsts, size, n = np.zeros(len(offsets), np.int64), np.uint64(0), np.uint64(0)
     for row in range(len(offsets) - 1):
-        text, i, after_space = data[offsets[row]:offsets[row + 1]], 0, True
-        while i < len(text):
-            byte = code = int(text[i])
-            step = 1
-            if byte >= 0x80:
-                code = 0
-                if byte == 0xC2 and i + 1 < len(text): code, step = int(text[i + 1]), 2
-                elif 0xE1 <= byte <= 0xE3 and i + 2 < len(text):
-                    code, step = (byte & 15) << 12 | (text[i + 1] & 63) << 6 | text[i + 2] & 63, 3
-            space = code < len(spaces) and spaces[code]
+        text, space, in_word = data[offsets[row]:offsets[row + 1]], False, False
+        for i, byte in enumerate(text):
+            if byte < 0x80: space = spaces[byte]
+            elif byte == 0xC2 and i + 1 < len(text): space = spaces[text[i + 1]]
+            elif 0xE1 <= byte <= 0xE3 and i + 2 < len(text):
+                space = spaces[(byte & 15) << 12 | (text[i + 1] & 63) << 6 | text[i + 2] & 63]
+            elif byte >= 0xC0: space = False  # the later bytes of a character go with its first
             out[size], starts[n] = byte, size
-            size, n, i = size + (not space), n + (after_space and not space), i + (step if space else 1)
-            after_space = space
+            size, n, in_word = size + np.uint64(not space), n + np.uint64(not (space | in_word)), not space
         firsts[row + 1] = n
     starts[n] = size
-    return out[:size], starts[:n + 1], firsts
+    return out[:size], starts[:np.int64(n) + 1], firsts
 
 # %% ../../nbs/tokenizers/04_words.ipynb #96aa4a38
 class _Unsaved:
@@ -135,12 +132,24 @@ class VocabTokenizer(TextTokenizer):
         counts: Counter = Counter()
         for texts in columns:
             distinct, which, _ = self._distinct(as_strings(texts), words and self.split != 'chars')
-            pairs = zip(distinct, np.bincount(which).tolist())
-            if self.lower:
-                for token, n in pairs: counts[token] += n
-            else: counts.update(dict(pairs))
+            self._tally(counts, distinct, which)
         if words and self.split == 'chars': counts[' '] += 1
         return counts
+
+    def _tally(self, counts: Counter, distinct: list[str], which: np.ndarray) -> None:
+        pairs = filter(itemgetter(1), zip(distinct, np.bincount(which).tolist()))
+        if self.lower:
+            for token, n in pairs: counts[token] += n
+        else: counts.update(dict(pairs))
+
+    def fit_encode(self, columns: Sequence, rows: np.ndarray | None = None) -> list[Corpus]:
+        "Each of `columns` as a corpus, under one new vocabulary that has seen only their `rows`"
+        found, counts = [self._distinct(as_strings(o)) for o in columns], Counter[str]()
+        for distinct, which, firsts in found:
+            self._tally(counts, distinct, which if rows is None else Corpus(which, firsts)[rows].tokens)
+        tok = self._built(counts)
+        return [Corpus.from_pieces([tok.piece(tok._lookup(distinct).take(which), firsts)], tok.dtype, tok)
+                for distinct, which, firsts in found]
 
     def fit(self, texts: Any) -> Self:
         "A copy of this tokenizer with a vocabulary built from `texts`, or from a `Counter` of tokens"

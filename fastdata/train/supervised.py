@@ -46,8 +46,10 @@ def _framed(tok: Any, default: Any) -> Any:
 
 def _is_path(source: Any) -> bool: return isinstance(source, str | os.PathLike)
 
-def _encoded(job: Job, texts: Any, tok: Any, source: Any, part: Any) -> Corpus:
-    "`texts`, through the cache if they are the `part` of a `source` on disk"
+def _encoded(job: Job, texts: Any, tok: Any, source: Any, part: Any, seen: Any = None) -> Corpus:
+    "`texts`, through the cache if they are the `part` of a `source` on disk. A new vocabulary sees the rows `seen`."
+    if not len(texts): raise ValueError(f'{source!s:.200} has no rows to use')
+    if unfitted(tok): return tok.fit_encode([texts], seen)[0]
     origin = f'{os.path.abspath(source)} {part}' if _is_path(source) else None
     return job.tokenized(Source(texts), tok, origin, texts.nbytes if origin else 0)
 
@@ -92,13 +94,15 @@ def translation_dls(
             read_parallel(o, exts, job.reading.get('encoding', 'utf-8')) for o in sources)
     splits = [filled_pairs(*(side[:whole_or_none('subset', subset)] for side in sides)) for sides in read]
     rows = None if share is None else _dealt(len(splits[0][0]), share, seed)
-    seen = [o if rows is None else o.take(rows[0]) for o in splits[0][:2]]
     toks = [_framed(o, VocabTokenizer(add_bos=True, add_eos=True))
             for o in (tok if isinstance(tok, tuple | list) else (tok, tok))]
-    toks = [o.fit(o.count(seen if shared else [side])) if unfitted(o) else o for o,
-            side in zip(toks, seen, strict=True)]
-    parts = [[_encoded(job, split[i], toks[i], source, (exts or job.reading['field'])[i]) for i in (0, 1)]
-             for split, source in zip(splits, sources)]
+    if len(toks) != 2 or (shared and not all(map(unfitted, toks)) and toks[0].itos != toks[1].itos):
+        raise ValueError('tok must be one tokenizer or a pair, and shared=True cannot go with two vocabularies')
+    seen, names = rows and rows[0], exts or job.reading['field']
+    if shared and unfitted(toks[0]): parts = [toks[0].fit_encode(splits[0][:2], seen)]
+    else: parts = [[_encoded(job, splits[0][i], toks[i], sources[0], names[i], seen) for i in (0, 1)]]
+    parts += [[_encoded(job, split[i], parts[0][i].tok, source, names[i]) for i in (0, 1)]
+              for split, source in zip(splits[1:], sources[1:])]
     if rows is not None: parts[:1] = [[side[picked] for side in parts[0]] for picked in rows]
     tasks = [PairDataset(src, trg, seq_len, **job.task) for src, trg in parts]
     for task in tasks: task.longest_target = max(o.longest_target for o in tasks)
@@ -188,8 +192,7 @@ def classification_dls(
     rows = _dealt(n, valid, seed) if is_share(valid) else None
     if corpus is None:
         tok = _framed(tok, VocabTokenizer(add_bos=True))
-        if unfitted(tok): tok = tok.fit(texts if rows is None else texts.take(rows[0]))
-        corpus = _encoded(job, texts, tok, source, job.reading.get('field'))
+        corpus = _encoded(job, texts, tok, source, job.reading.get('field'), rows and rows[0])
     if rows is not None: splits = [(corpus.select(o), labels.take(o)) for o in rows]
     else:
         other, other_labels = reader(valid, True)
