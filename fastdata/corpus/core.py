@@ -25,7 +25,7 @@ from .shares import Shares, cut_points
 from .store import open_store, store_prefix, write_store
 
 # %% auto #0
-__all__ = ['read', 'ranges', 'integers', 'Corpus', 'shared_tokenizer']
+__all__ = ['read', 'ranges', 'integers', 'restore_tokenizer', 'Corpus', 'shared_tokenizer']
 
 # %% ../../nbs/corpus/04_core.ipynb #d60d4e3b
 @leaf
@@ -70,12 +70,12 @@ def _edges(values: Any, end: int, what: str) -> Bounds:
         raise ValueError(f'{what} must rise from 0 to {end}')
     return Bounds.of(edges)
 
-def _restore_tokenizer(description: Any, prefix: Path) -> Any:
-    "The tokenizer that a store describes. Only public names of this package can be asked for."
+def restore_tokenizer(description: Any, where: str) -> Any:
+    "The tokenizer that a file describes. Only public names of this package can be asked for."
     if description is None: return None
     try: return getattr(resolve_name('fastdata'), description['kind']).from_description(description)
     except (AttributeError, LookupError, TypeError, ValueError) as e:
-        raise ValueError(f'The tokenizer in {prefix}.json cannot be restored ({e}): pass it as tok=') from e
+        raise ValueError(f'The tokenizer in {where} cannot be restored ({e}): pass it as tok=') from e
 
 # %% ../../nbs/corpus/04_core.ipynb #ab505b08
 class Corpus:
@@ -287,9 +287,11 @@ class Corpus:
 def _open(prefix: Path, tok: Any, seal: str | None = None) -> Corpus:
     stored = open_store(prefix)
     if seal not in (None, stored.seal): raise ValueError(f'The store at {prefix} has been replaced since it was opened')
-    return Corpus._of(stored.tokens, _DIRECT, stored.seqs, stored.docs,
-                      tok or _restore_tokenizer(stored.meta.get('tokenizer'), prefix),
-                      (_open, (prefix, tok, stored.seal)))
+    described = stored.meta.get('tokenizer')
+    restorable = type(tok).__module__.startswith('fastdata.') and tok.describe() == described
+    recipe = _open, (prefix, None if restorable else tok, stored.seal)
+    tok = tok or restore_tokenizer(described, f'{prefix}.json')
+    return Corpus._of(stored.tokens, _DIRECT, stored.seqs, stored.docs, tok, recipe)
 
 def shared_tokenizer(toks: Iterable) -> Any:
     "The first tokenizer among `toks`, after checking that the others give ids the same meanings"

@@ -5,6 +5,7 @@
 # %% ../../nbs/prepare/10_column.ipynb #22fcc701
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,7 +17,7 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, take
 from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_scalar
 
-from ..corpus.core import Corpus
+from ..corpus.core import Corpus, restore_tokenizer
 from ..tokenizers.base import tensor_maker
 
 # %% auto #0
@@ -34,24 +35,25 @@ class TokenDtype(ExtensionDtype):
     def construct_array_type(cls) -> Any: return TokenArray
 
     def __from_arrow__(self, column: Any) -> TokenArray:
+        tok = restore_tokenizer(json.loads(column.type.about).get('tokenizer'), 'this table')
         lists = (column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column).storage
         missing, lists = lists.is_null().to_numpy(zero_copy_only=False), lists.fill_null([])
         offsets = lists.offsets.to_numpy()
-        return TokenArray(Corpus(lists.flatten().to_numpy(), offsets - offsets[0]), self.is_lm, missing)
+        return TokenArray(Corpus(lists.flatten().to_numpy(), offsets - offsets[0], tok=tok), self.is_lm, missing)
 
 class _ArrowTokens(pa.ExtensionType):
-    def __init__(self, storage: pa.DataType, is_lm: bool):
-        self.is_lm = is_lm
+    def __init__(self, storage: pa.DataType, about: bytes):
+        self.about = about
         super().__init__(storage, 'fastdata.tokens')
 
-    def __arrow_ext_serialize__(self) -> bytes: return b'lm' * self.is_lm
-    def to_pandas_dtype(self) -> TokenDtype: return TokenDtype(self.is_lm)
+    def __arrow_ext_serialize__(self) -> bytes: return self.about
+    def to_pandas_dtype(self) -> TokenDtype: return TokenDtype(json.loads(self.about)['is_lm'])
 
     @classmethod
     def __arrow_ext_deserialize__(cls, storage: pa.DataType, serialized: bytes) -> _ArrowTokens:
-        return cls(storage, serialized == b'lm')
+        return cls(storage, serialized)
 
-with suppress(pa.ArrowKeyError): pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), True))
+with suppress(pa.ArrowKeyError): pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), b'{}'))
 
 # %% ../../nbs/prepare/10_column.ipynb #ef412809
 class TokenArray(ExtensionArray):
@@ -92,6 +94,11 @@ class TokenArray(ExtensionArray):
     def copy(self) -> TokenArray: return TokenArray(self.corpus, self.is_lm, self.missing)  # a corpus never changes
     def unique(self) -> TokenArray: return self.factorize(use_na_sentinel=False)[1]
 
+    def value_counts(self, dropna: bool = True) -> pd.Series:
+        codes, distinct = self.factorize(use_na_sentinel=dropna)
+        return pd.Series(np.bincount(codes[codes >= 0]), pd.Index([tuple(o.tolist()) for o in distinct.corpus],
+                                                                 tupleize_cols=False), name='count')
+
     def duplicated(self, keep: Any = 'first') -> np.ndarray:
         return pd.Index(self._values_for_factorize()[0]).duplicated(keep)
 
@@ -125,7 +132,8 @@ class TokenArray(ExtensionArray):
 
     def __arrow_array__(self, type: Any = None) -> pa.Array:
         lists = pa.LargeListArray.from_arrays(self.corpus.offsets, self.corpus.tokens, mask=pa.array(self.isna()))
-        return pa.ExtensionArray.from_storage(_ArrowTokens(lists.type, self.is_lm), lists)
+        about = json.dumps(dict(is_lm=self.is_lm, tokenizer=self.corpus.tok and self.corpus.tok.describe()))
+        return pa.ExtensionArray.from_storage(_ArrowTokens(lists.type, about.encode()), lists)
 
     def _formatter(self, boxed: bool = False) -> Callable[[Any], str]:
         return lambda ids: 'None' if ids is None else str(ids[:8].tolist())[:-1] + (', ...]' if len(ids) > 8 else ']')

@@ -7,6 +7,7 @@ __all__ = ['read_conll']
 
 # %% ../../nbs/prepare/13_conll.ipynb #3662fb39
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from .files import TextFile
@@ -22,11 +23,12 @@ def _rows(file: TextFile) -> list[list[str]]:
     for line in lines:
         if not line.strip() or line.startswith('-DOCSTART-'): rows.append([])
         elif tabbed and '\t' in line: rows.append([o.strip(' ') for o in line.rstrip(' \t').split('\t')])
+        elif tabbed and line.startswith('#'): rows.append([line])
         else: rows.append([o for o in line.replace('\t', ' ').split(' ') if o])
     return rows
 
 def read_conll(
-    source: Any,  # A file, a folder or a glob
+    source: Any,  # A file, a folder or a glob, or a list of them
     word_column: int = 0,
     tag_column: int | None = -1,  # None for a file of words alone
     encoding: str = 'utf-8',
@@ -34,7 +36,7 @@ def read_conll(
     "The words of each sentence, and their tags"
     words: list[list[str]] = []
     tags: list[list[str]] = []
-    for path in find_files(source) or ():
+    for path in find_files([Path(o) for o in source] if isinstance(source, list) else source) or ():
         rows, between = _rows(TextFile(path, encoding)), True
         widths = Counter(len(o) for o in rows if o and not o[0].startswith('#'))
         width = max(widths, key=lambda n: (widths[n], n), default=2)
@@ -42,7 +44,7 @@ def read_conll(
         if not all(-width <= o < width for o in wanted) or len({o % width for o in wanted}) < len(wanted):
             raise ValueError(f'{path} has {width} columns parted by tabs or spaces, so no word_column={word_column} '
                              f'and separate tag_column={tag_column}')
-        if width == 10 and path.suffix == '.conllu' and (word_column, tag_column) == (0, -1):
+        if width == 10 and word_column == 0 and all(o[0][:1].isdigit() for o in rows if len(o) == width):
             raise ValueError(f'{path} is CoNLL-U: pass word_column=1 and a tag_column, such as 3 for parts of speech')
         for n, cells in enumerate(rows, 1):
             if not cells: between = True

@@ -22,7 +22,7 @@ import pyarrow.csv as pv
 
 from ..common.kernels import kernel
 from ..common.threads import in_threads
-from .files import THREADS, TextFile
+from .files import THREADS, TextFile, after_last_line
 from .records import find_column, matches
 
 # %% ../../nbs/prepare/03_delimited.ipynb #26db8a3d
@@ -37,8 +37,9 @@ _NO_SEP = '\x1f'  # for a file of one column, whose commas are text
 
 def _head(file: TextFile, sep: str, quoted: bool) -> list[tuple[int, list[str]]]:
     "The first rows and the lines that they end on"
-    at, block = next(replace(file, start=0, stop=None).blocks(), (0, memoryview(b'')))
-    lines = file.decoded(at, block)[:2**16].split('\n')
+    top = replace(file, start=0, stop=None)
+    at, block = next(top.blocks(lambda data: len(data) >= 2**16 and after_last_line(data)), (0, memoryview(b'')))
+    lines = top.decoded(at, block)[:2**16].split('\n')
     reader = csv.reader((o + '\n' for o in lines), delimiter=sep, quoting=csv.QUOTE_MINIMAL if quoted
                         else csv.QUOTE_NONE)
     rows = []
@@ -48,21 +49,28 @@ def _head(file: TextFile, sep: str, quoted: bool) -> list[tuple[int, list[str]]]
 
 def _filled(row: list[str]) -> int: return sum(bool(o.strip()) for o in row)
 
+def _is_title(rows: list[list[str]], width: int) -> bool:
+    "Whether `rows` above a header of `width` cannot be a table: few are as wide, and an empty row follows those"
+    wide = [i for i, o in enumerate(rows) if _filled(o) >= width]
+    return not wide or (len(wide) < 3 and not all(map(_filled, rows[wide[-1]:])))
+
 def layout(file: TextFile, fields: Sequence, quoted: bool, header: int | None) -> Layout:
     "Find the header that names `fields`. `header` gives its line instead, or 0 if there is none."
     if header is None and any(isinstance(o, int) for o in fields):
         raise ValueError(f'To pick columns of {file.path} by number, pass header=1 (its line) or header=0 (none)')
     found, seen = [], []
-    for rank, sep in enumerate('\t,;|' if file.suffix == '.tsv' else ',;\t|'):
+    for rank, sep in enumerate('\t;,|'):
         rows = _head(file, sep, quoted)
         for i, (line, row) in enumerate(rows):
             if not _filled(row): continue
             seen.append((len(row) == 1, line, -len(row), rank, row))
-            under_title = not i or _filled(rows[i - 1][1]) < max(_filled(row), 2)
-            named = under_title and all(matches(row, o) for o in fields)
-            if named if header is None else line >= header:
-                found.append((line, -len(row), rank, sep, row))
-                if header is not None: break
+            if header is None:
+                if all(matches(row, o) for o in fields) and _is_title([o for _, o in rows[:i]], _filled(row)):
+                    found.append((line, -len(row), rank, sep, row))
+            elif line >= header:  # no names to go by: take the first delimiter that gives each row as many cells
+                regular = len(row) > 1 and all(len(o) == len(row) for _, o in rows[i:-1] if _filled(o))
+                found.append((line, -2**20 if regular else -len(row), rank, sep, row))
+                break
     if not seen: raise ValueError(f'{file.path} is empty')
     if not found:
         raise ValueError(f"{file.path} has no header with {' and '.join(map(repr, fields))}. Its columns seem to be "
@@ -132,9 +140,10 @@ def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: i
         file.strings(at, block, np.empty(0, int))  # checks the encoding
         read = pv.ReadOptions(column_names=columns, block_size=min(len(block) + 1, 2**31 - 1), use_threads=False)
         table = pv.read_csv(pa.BufferReader(block[body:]), read, parse, convert)
-        blank = reduce(pc.and_, [pc.utf8_is_space(o) if len(names) == 1 else
-                                 pc.or_(pc.utf8_is_space(o), pc.equal(o, '')) for o in table.columns])
-        table = table.filter(pc.invert(blank))
-        return [pc.replace_substring_regex(table[i], '^ ', '') if spaced and i else table[i] for i in wanted]
+        if len(names) > 1:  # in a single column, only a line with nothing on it is an empty row
+            blank = reduce(pc.and_, [pc.or_(pc.utf8_is_space(o), pc.equal(o, '')) for o in table.columns])
+            table = table.filter(pc.invert(blank))
+        return [pc.replace_substring_regex(table[i], '^ (?:"([^"]*)"$)?', r'\1') if spaced and i else table[i]
+                for i in wanted]
 
     return in_threads(parsed, bodies(), THREADS)

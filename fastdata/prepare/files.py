@@ -5,11 +5,13 @@
 # %% ../../nbs/prepare/00_files.ipynb #397064a4
 from __future__ import annotations
 
+import lzma
 import os
 from codecs import BOM_UTF8, iterdecode, lookup
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +25,7 @@ __all__ = ['BLOCK', 'MAX_RECORD', 'THREADS', 'CODECS', 'after_last_line', 'line_
 # %% ../../nbs/prepare/00_files.ipynb #a9d2abe5
 BLOCK, MAX_RECORD = 2**21, 2**30
 THREADS = min(pa.cpu_count(), 4)  # that parse blocks
-CODECS = {'.gz': 'gzip', '.bz2': 'bz2', '.zst': 'zstd'}
+CODECS = {'.gz': 'gzip', '.bz2': 'bz2', '.zst': 'zstd', '.zstd': 'zstd', '.xz': 'xz'}
 
 def after_last_line(data: bytes) -> int:
     "Where the last whole line of `data` ends"
@@ -74,13 +76,14 @@ class TextFile:
         "The bytes as they are, decompressed"
         with open(self.path, 'rb') as file:
             if self.start: file.seek(self.start)
-            stream = pa.input_stream(file, compression=self.codec) if self.codec else file
+            stream: Any = lzma.open(file) if self.codec == 'xz' else file
+            if self.codec not in (None, 'xz'): stream = pa.input_stream(file, compression=self.codec)
             left = 2**63 if self.stop is None else self.stop - self.start
             try:
                 while data := stream.read(min(BLOCK, left)):
                     left -= len(data)
                     yield data
-            except OSError as e: raise OSError(f'{self.path} cannot be read: {e}') from None
+            except (OSError, EOFError, lzma.LZMAError) as e: raise OSError(f'{self.path} cannot be read: {e}') from None
 
     def pieces(self) -> Iterator[bytes]:
         "The text as UTF-8, with no byte-order mark and with line feeds for line ends"
@@ -102,10 +105,11 @@ class TextFile:
                 line += text.count('\n')
                 yield text.encode()
         except UnicodeDecodeError as e:
-            raise self._undecodable(line + e.object[:e.start].count(b'\n'), e) from None
+            line += e.object[:e.start].count(b'\n')
+            raise self._undecodable(f'line {line}', e) from None
 
-    def _undecodable(self, line: int, e: UnicodeDecodeError) -> ValueError:
-        return ValueError(f'{self.path}, line {line}: the byte 0x{e.object[e.start]:02X} is not {self.encoding} text. '
+    def _undecodable(self, place: str, e: UnicodeDecodeError) -> ValueError:
+        return ValueError(f'{self.path}, {place}: the byte 0x{e.object[e.start]:02X} is not {self.encoding} text. '
                           "Name the file's encoding with encoding=, such as 'cp1252' or 'utf-16'")
 
     def blocks(self, cut: Callable[[bytes], int] = after_last_line) -> Iterator[tuple[int, memoryview]]:
@@ -122,22 +126,23 @@ class TextFile:
             enough = min(4 * size, MAX_RECORD + 1)  # a long record is searched a few times, not once per piece
         if size: yield at, memoryview(b''.join(waiting))
 
-    def line_at(self, position: int) -> int:
-        "The line number of a `position` given by `blocks`. It reads the file again, so it is for errors only."
+    def place(self, position: int) -> str:
+        "The line of a `position` given by `blocks`. It reads the file again, so it is for errors only."
+        if not self.path.is_file(): return f'byte {position:,}'
         line = 1 + sum(o.count(b'\n') for o in replace(self, start=0, stop=self.start).pieces())
         for data in self.pieces():
             if position <= 0: break
             line, position = line + data.count(b'\n', 0, position), position - len(data)
-        return line
+        return f'line {line}'
 
     def error(self, position: int, problem: str) -> ValueError:
         "An error that names this file and the line of `position`"
-        return ValueError(f'{self.path}, line {self.line_at(position)}: {problem}')
+        return ValueError(f'{self.path}, {self.place(position)}: {problem}')
 
     def decoded(self, at: int, block: memoryview) -> str:
         "A block from `blocks` as a string"
         try: return str(block, 'utf-8')
-        except UnicodeDecodeError as e: raise self._undecodable(self.line_at(at + e.start), e) from None
+        except UnicodeDecodeError as e: raise self._undecodable(self.place(at + e.start), e) from None
 
     def strings(self, at: int, block: memoryview, ends: np.ndarray) -> pa.Array:
         "A block from `blocks` as Arrow strings, cut at `ends`"
@@ -151,7 +156,7 @@ class TextFile:
 
 # %% ../../nbs/prepare/00_files.ipynb #77a46f56
 def read_lines(path: str | os.PathLike, encoding: str = 'utf-8') -> list[str]:
-    "The lines of a text file, with their line ends. `.gz`, `.bz2` and `.zst` files are decompressed."
+    "The lines of a text file, with their line ends. `.gz`, `.bz2`, `.zst` and `.xz` files are decompressed."
     lines = [line for block in TextFile(Path(path).expanduser(), encoding).lines() for line in block.to_pylist()]
     if not lines: raise ValueError(f'{path} is empty')
     return lines

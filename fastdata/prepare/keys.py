@@ -9,6 +9,7 @@ __all__ = ['job_key', 'cache_folder', 'cache_prefix']
 import json
 import os
 import re
+import sys
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
@@ -35,7 +36,11 @@ def _plain(value: Any, within: tuple = ()) -> Any:
     if isinstance(value, set | frozenset): return sorted(map(json.dumps, parts(*value)))
     if isinstance(value, dict): return parts(*value.items())
     if isinstance(value, re.Pattern): return parts(value.pattern, value.flags)
-    if isinstance(value, ModuleType): return parts(value.__name__, str(getattr(value, '__version__', '')))
+    if isinstance(value, ModuleType):
+        package = value.__name__.partition('.')[0]
+        if package not in sys.stdlib_module_names and 'site-packages' not in str(getattr(value, '__file__', '')):
+            raise _Unknowable
+        return parts(value.__name__, str(getattr(sys.modules.get(package), '__version__', '')))
     if isinstance(value, BuiltinFunctionType): return parts(value.__qualname__, value.__self__)
     if isinstance(value, CodeType): return parts(value.co_code, value.co_consts, value.co_names)
     if not isinstance(value, FunctionType): raise _Unknowable

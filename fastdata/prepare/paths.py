@@ -7,38 +7,43 @@ __all__ = ['find_files']
 
 # %% ../../nbs/prepare/04_paths.ipynb #3b6beda7
 import os
-from glob import glob
+from glob import glob, iglob
 from pathlib import Path
 from typing import Any
 
-from ..corpus.store import store_prefix
+from ..corpus.store import is_store_file
 
 # %% ../../nbs/prepare/04_paths.ipynb #01f2b765
+_LITTER = 'Thumbs.db', 'desktop.ini', '_SUCCESS', '_metadata', '_common_metadata'
+
 def _walk(folder: Path) -> list[Path]:
     def fail(e: OSError) -> None: raise e
     found = []
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [o for o in folders if not o.startswith(('.', '__MACOSX'))]
-        found += [Path(parent, o) for o in names if not o.startswith('.') and o not in ('Thumbs.db', 'desktop.ini')]
+        found += [Path(parent, o) for o in names if not o.startswith('.') and o not in _LITTER]
     return found
 
-def _expand(given: str | os.PathLike, out: Any) -> list[Path]:
+def _expand(given: str | os.PathLike) -> list[Path]:
     path = Path(os.path.abspath(os.path.expanduser(given)))
     if os.path.exists(path) and not path.is_dir(): return [path]
     roots = [path] if os.path.isdir(path) else [Path(o) for o in glob(str(path), recursive=True)]
     if not roots: raise FileNotFoundError(f'No file matches {os.fspath(given)!r:.200}. (Texts go in a list.)')
-    files = {file for root in roots for file in (_walk(root) if root.is_dir() else [root])}
-    stores = [o.with_suffix('') for o in files if o.suffix == '.idx'] + ([store_prefix(out)] if out else [])
-    files -= {Path(f'{prefix}{ext}') for prefix in stores for ext in ('.bin', '.idx', '.json')}
+    files = {o for root in roots for o in (_walk(root) if root.is_dir() else [root]) if not is_store_file(o)}
     if not files: raise FileNotFoundError(f'The folder {given} holds no text files')
     return sorted(files, key=lambda o: o.parts)
 
-def find_files(source: Any, out: Any = None) -> list[Path] | None:
-    "The files that `source` names, less hidden ones and stores such as `out`; None if it is not a path or paths"
-    if isinstance(source, str | os.PathLike): return _expand(source, out)
+def _reads_as_a_path(text: Any) -> bool:
+    if not isinstance(text, str) or len(text) > 1000 or not any(map(str.isalnum, text)): return False
+    if '/' in text and not set(text) & set(' \n\0') and next(iglob(text), None): return True
+    return '.' in text and os.path.isfile(text)
+
+def find_files(source: Any) -> list[Path] | None:
+    "The files that `source` names, less hidden ones and stores; None if it is not a path or paths"
+    if isinstance(source, str | os.PathLike): return _expand(source)
     if not isinstance(source, list | tuple) and type(source).__name__ != 'L' or not len(source): return None
-    if isinstance(source[0], os.PathLike): return [file for o in source for file in _expand(o, out)]
-    if all(isinstance(o, str) and '.' in o and os.path.isfile(o) for o in (source[0], source[-1])):
-        raise ValueError(f'{source[0]!r} is the name of a file, but a list of strings is read as texts. '
+    if isinstance(source[0], os.PathLike): return [file for o in source for file in _expand(o)]
+    if named := list(filter(_reads_as_a_path, (source[0], source[-1]))):
+        raise ValueError(f'{named[0]!r} names files, but a list of strings is read as texts. '
                          'For the files, pass Path objects; for the names as text, pass a pandas Series')
     return None

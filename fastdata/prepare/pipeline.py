@@ -93,10 +93,11 @@ def pre_tokenize(
 ) -> Corpus:
     "Tokenize `source`, keeping its order"
     tok = as_tokenizer(tok)
-    if not isinstance(source, Source): source = Source(source, field, out=out, **reading)
+    if not isinstance(source, Source) or reading or field != 'text': source = Source(source, field, **reading)
     if source.unit == 'bytes' and not isinstance(tok, ByteTextTokenizer):
         raise ValueError(f"unit='bytes' needs a ByteTextTokenizer, not {tok}")
     if out is None: return _tokenize(source, tok, None, None, executor, overwrite, progress)
+    if os.fspath(out).endswith(os.sep): raise ValueError(f"out is a prefix, such as '{out}tokens', not a folder")
     prefix, key = store_prefix(out), job_key(source, tok)
     if any(str(o.path) in (f'{prefix}.bin', f'{prefix}.idx', f'{prefix}.json') for o in source.files):
         raise FileExistsError(f'out={str(out)!r} would overwrite the source: choose another prefix')

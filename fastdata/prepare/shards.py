@@ -70,6 +70,7 @@ def parts(source: Source, size: int) -> Iterator[Source | Texts]:
 def write_shard(part: Source | Texts, tok: Any, path: Path) -> None:
     "A worker's job: tokenize `part` into the file `path`"
     if not path.parent.is_dir(): raise FileNotFoundError(f'A worker cannot see {path.parent}: out= must be shared')
+    if path.exists(): return  # Dask runs a job again if the worker that held its result has died
     draft = path.with_suffix(f'.{uuid4().hex}')
     with open(draft, 'wb') as file:
         for texts in [part] if isinstance(part, Texts) else part.texts():

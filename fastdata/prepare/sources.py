@@ -29,21 +29,29 @@ def _memory_columns(data: Any, fields: Sequence) -> Iterator[list]:
 
     if isinstance(data, Mapping):
         if any(hasattr(o, 'with_format') for o in data.values()): raise ValueError(f'Choose a split: {list(data)}')
-        data = pa.table({name: as_arrow(column, repr(name)) for name, column in data.items()})
-    if hasattr(data, 'with_format'):  # a Hugging Face data set, perhaps streaming
-        for table in data.with_format('arrow').iter(2**12): yield [table[i] for i in pick(table.column_names)]
+        columns = [list(data.values())[i] for i in pick(list(data))]
+        if len(set(map(len, columns))) > 1: raise ValueError(f'The columns have {list(map(len, columns))} rows')
+        yield columns
+    elif hasattr(data, 'with_format'):  # a Hugging Face data set, perhaps streaming or with a transform of its own
+        transformed = getattr(data, 'format', {}).get('type') == 'custom'
+        for block in (data if transformed else data.with_format('arrow')).iter(2**12):
+            yield from _memory_columns(block, fields)
     elif hasattr(data, 'column_names') or hasattr(data, 'dtype') or hasattr(data, 'iloc') or hasattr(data, 'type'):
         if hasattr(data, 'column_names'): columns = [data[i] for i in pick(data.column_names)]
         elif hasattr(data, 'columns'): columns = [data.iloc[:, i] for i in pick(list(data.columns))]
         else: columns = [data]
         for i in range(0, len(data), 2**16): yield [getattr(o, 'iloc', o)[i:i + 2**16] for o in columns]
     else:
-        items = iter(data)
-        while rows := list(islice(items, 2**12)):
-            if isinstance(rows[0], Mapping):
-                yield [[o.get(name) for o in rows] for name in map(list(rows[0]).__getitem__, pick(list(rows[0])))]
-            elif len(fields) > 1 and isinstance(rows[0], tuple | list): yield list(zip(*rows, strict=True))
-            else: yield [rows]
+        for first in (items := iter(data)):
+            if hasattr(first, 'columns'):  # frames or tables, a chunk at a time
+                yield from _memory_columns(first, fields)
+                continue
+            rows = [first, *islice(items, 2**12)]
+            if isinstance(first, Mapping): yield [[o.get(list(first)[i]) for o in rows] for i in pick(list(first))]
+            elif not isinstance(first, tuple | list) or fields == ['text']: yield [rows]
+            else:
+                columns = list(zip(*rows, strict=True))
+                yield [columns[i] for i in pick(range(len(first)))] if isinstance(fields[0], int) else columns
 
 _FORMATS = {'.csv': 'csv', '.tsv': 'csv', '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl',
             '.parquet': 'parquet', '.pq': 'parquet'}
@@ -64,7 +72,6 @@ class Source:
         quoted: bool = True,  # False if double quotes in a delimited file are ordinary text
         header: int | None = None,  # The line of a delimited file's header, or 0 for none. None: look for it.
         label: Any = None,  # One more column, of labels
-        out: Any = None,  # A store to leave out of a folder
     ):
         self.fields, self.label = list(field) if isinstance(field, list | tuple) else [field], label
         self.unit = one_of('unit', unit, None, 'line', 'paragraph', 'file', 'bytes')
@@ -72,11 +79,12 @@ class Source:
         self.format = one_of('format', format, None, 'text', 'csv', 'jsonl', 'parquet')
         self.nulls, self.quoted = one_of('nulls', nulls, 'raise', 'empty'), quoted
         self.header, self.encoding = whole_or_none('header', header, 0), encoding
-        paths = find_files(source, out)
+        paths = find_files(source)
         if paths is None and (isinstance(source, bytes) or not isinstance(source, Iterable | Sized)):
             raise TypeError(f'Text cannot be read from {source!r:.60}')
         self.files, self.data = [TextFile(o, encoding) for o in paths or ()], None if paths else source
-        self.name = f'{source!s:.200}' if paths else f'The {type(source).__name__}'
+        named = ', '.join(map(str, source[:3])) if paths and isinstance(source, list | tuple) else source
+        self.name = f'{named!s:.200}' if paths else f'The {type(source).__name__}'
         kinds = {self.format_of(o) == 'text': o.path for o in self.files}
         if len(kinds) > 1: raise ValueError(f"{self.name} holds both tables, such as {kinds[False].name}, and plain "
                                             f"text, such as {kinds[True].name}: choose with a glob, or pass format=")
@@ -110,6 +118,7 @@ class Source:
     def _raw_columns(self, file: TextFile | None) -> Iterator[list]:
         names = self.fields + ([] if self.label is None else [self.label])
         if file is None: return _memory_columns(self.data, names)
+        if not file.path.is_file(): raise ValueError(f'{file.path} is a pipe: a table must be saved to a file first')
         if self.format_of(file) == 'csv': return csv_columns(file, names, self.quoted, self.header)
         if self.format_of(file) == 'parquet': return parquet_columns(file, names)
         return jsonl_columns(file, names, len(self.fields), self.nulls == 'empty')

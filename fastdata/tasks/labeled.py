@@ -6,37 +6,44 @@
 __all__ = ['classes_of', 'class_ids', 'LabeledDataset']
 
 # %% ../../nbs/tasks/13_labeled.ipynb #81f050cc
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from fastcore.foundation import L
 
 from ..common.checks import whole
 from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
-from .rows import documents, fitted, padded, rounded_up
+from .loss import IGNORE
+from .rows import documents, fitted, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/13_labeled.ipynb #40247ccb
 def _distinct(labels: Any) -> tuple[np.ndarray, list]:
-    values = labels.tolist() if hasattr(labels, 'tolist') else list(labels)
-    codes, distinct = pd.factorize(pd.Series(values, dtype=object))
+    values = getattr(labels, 'to_pylist', getattr(labels, 'tolist', lambda: list(labels)))()
+    try: codes, distinct = pd.factorize(pd.Series(values, dtype=object))
+    except TypeError: raise TypeError(f'Each row takes one label, not {values[0]!r:.60}') from None
     names = [o.strip() if isinstance(o, str) else o for o in distinct]
     if (gone := (codes < 0) | np.isin(codes, [i for i, o in enumerate(names) if o == ''])).any():
         raise ValueError(f'Row {gone.argmax()} has no label')
     if odd := [o for o in names if isinstance(o, float) and not o.is_integer()]:
         raise TypeError(f'Labels must be names or whole numbers, not {odd[0]}')
-    return codes, [int(o) if isinstance(o, float) else o for o in names]
+    return codes, [int(o) if isinstance(o, float) or re.fullmatch('0|-?[1-9][0-9]{0,17}', str(o)) else o for o in names]
 
-def classes_of(labels: Any) -> list:
-    "The distinct `labels`, in order"
-    names = set(_distinct(labels)[1])
-    return sorted(names, key=lambda o: (0, int(o), str(o)) if str(o).removeprefix('-').isdecimal() else (1, 0, str(o)))
+def classes_of(*columns: Any) -> list:
+    "The classes of all these `columns` of labels, in order"
+    names = {o for labels in columns for o in _distinct(labels)[1]} - {IGNORE}
+    if names and all(type(o) is int and 0 <= o < 2 * len(names) + 64 for o in names): return list(range(max(names) + 1))
+    return sorted(names, key=lambda o: (0, o) if isinstance(o, int) else (1, str(o)))
 
 def class_ids(labels: Any, classes: Sequence) -> np.ndarray:
-    "The place of each of `labels` among `classes`"
+    "The place of each of `labels` among `classes`. Where no class is a number, a number is a place already."
     (codes, names), places = _distinct(labels), {str(o): i for i, o in enumerate(classes)}
+    if not any(o.lstrip('-').isdecimal() for o in places): places |= {str(i): i for i in range(len(classes))}
+    places[str(IGNORE)] = IGNORE
     if strangers := [o for o in names if str(o) not in places]:
         raise ValueError(f'The label {strangers[0]!r} is not among the classes {list(classes)!s:.300}')
     return np.array([places[str(o)] for o in names], np.int64)[codes]
@@ -50,18 +57,16 @@ class LabeledDataset(Task):
         self,
         corpus: Corpus,
         labels: Any,  # One for each document. None for test data.
-        classes: Sequence | None = None,  # The default is the sorted labels; for ids from 0, all up to the highest
+        classes: Sequence | None = None,  # The default comes from the labels
         seq_len: int | None = None,  # The longest row
         overflow: str = 'truncate',  # For a longer text: 'truncate' (keeping its EOS), 'drop' or 'raise'
         pad_to_multiple: int = 1,
     ):
         self.corpus, self.labeled = as_corpus(corpus), labels is not None
-        self.multiple, tok = whole('pad_to_multiple', pad_to_multiple), corpus.tok
+        self.multiple, tok = width_multiple(pad_to_multiple, seq_len), corpus.tok
         if self.labeled and len(labels) != corpus.n_docs:
             raise ValueError(f'There are {corpus.n_docs:,} texts and {len(labels):,} labels')
-        if classes is None:
-            classes = classes_of(labels)
-            if all(type(o) is int and 0 <= o < 2**20 for o in classes): classes = range(classes[-1] + 1)
+        if classes is None: classes = classes_of(labels)
         self.classes, self.c = list(classes), len(classes)
         (at, n), self.end_id = documents(corpus), tok.end_id if tok and tok.add_eos else -1
         ended = int(self.end_id >= 0)  # the EOS is set aside, so that it survives a cut
@@ -75,6 +80,12 @@ class LabeledDataset(Task):
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         return *padded(self.corpus, self.at[rows], self.sizes[rows], self.pad_id, width, self.multiple,
                        after=self.end_id), self.y[rows]
+
+    @property
+    def vocab(self) -> Any:
+        "The tokens and the classes, as fastai's text classifier and `ClassificationInterpretation` expect"
+        from fastai.data.transforms import CategoryMap
+        return L([super().vocab, CategoryMap(self.classes, sort=False)])
 
     def show_target(self, sample: tuple) -> str: return str(self.answer([sample])) if sample[2] >= 0 else ''
     def answer(self, samples: list[tuple]) -> Any: return self.classes[int(samples[0][2])]

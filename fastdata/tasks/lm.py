@@ -7,6 +7,7 @@ __all__ = ['CausalTask', 'causal_keywords', 'LMDataset']
 
 # %% ../../nbs/tasks/03_lm.ipynb #dc6a17fe
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,19 @@ from .base import Task, as_corpus
 from .loss import IGNORE
 
 # %% ../../nbs/tasks/03_lm.ipynb #c96c83de
+class _Tokens(list):
+    "A vocabulary as fastai's `LMLearner.predict` uses one: it looks up `xxunk`, and joins tokens with `tokenizer.sep`"
+    def __init__(self, tokens: list[str], tok: Any = None):
+        super().__init__(tokens)
+        self.tok = tok
+
+    def index(self, token: Any, *span: Any) -> int:
+        if token != 'xxunk' or token in self or not self.tok: return super().index(token, *span)
+        return next(o for o in (self.tok.unk_token_id, self.tok.pad_token_id, 0) if o is not None)
+
+    def join(self, tokens: list[str]) -> str:
+        return self.tok.text([self.index(o) for o in tokens]) if self.tok else ' '.join(tokens)
+
 class CausalTask(Task):
     "A task whose last tensor holds each input's next token"
     def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
@@ -33,11 +47,12 @@ class CausalTask(Task):
         tok = self.tok and self.tok.with_ends(self.tok.add_bos, False)
         return DocumentDataset(self.encoded(items, tok), self.width)
 
-    # fastai's `LMLearner.predict` looks for `numericalize.vocab` and `tokenizer.sep`
     @property
-    def numericalize(self) -> Task: return self
+    def vocab(self) -> list[str]: return _Tokens(super().vocab, self.tok)
     @property
-    def tokenizer(self) -> Any: return self.tok
+    def numericalize(self) -> Any: return SimpleNamespace(vocab=self.vocab)
+    @property
+    def tokenizer(self) -> Any: return SimpleNamespace(sep=self.vocab)
 
 def causal_keywords(x: Tensor, y: Tensor) -> dict[str, Tensor]:
     "Inputs and their next tokens, as a transformers causal model takes them"

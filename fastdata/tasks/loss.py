@@ -35,6 +35,8 @@ def rank_weight(targets: Tensor) -> Tensor:
 
 def token_losses(logits: Tensor, targets: Tensor, label_smoothing: float = 0.) -> Tensor:
     "The cross-entropy at each of `targets`, and 0 where it is unscored"
+    if not isinstance(logits, Tensor):
+        raise TypeError(f'The model gave a {type(logits).__name__}, not logits: wrap a transformers model in HFModel')
     logits, targets = logits.as_subclass(Tensor), targets.as_subclass(Tensor)
     if logits.shape[:-1] != targets.shape:
         raise ValueError(f'Targets of shape {tuple(targets.shape)} do not go with logits of {tuple(logits.shape)}')

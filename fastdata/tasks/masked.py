@@ -20,7 +20,7 @@ from .base import Task, as_corpus
 from .lm import causal_keywords
 from .loss import IGNORE
 from .masking import Masker
-from .rows import documents, fitted, padded, rounded_up
+from .rows import documents, fitted, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/07_masked.ipynb #0a6b0b43
 class MaskedTask(Task):
@@ -67,7 +67,7 @@ class MaskedLMDataset(MaskedTask):
         seed: int | None = None,
         **masking: Any,  # Options of `Masker`, such as `mask_prob` and `whole_word`
     ):
-        self.corpus, tok, self.multiple = as_corpus(corpus), corpus.tok, whole('pad_to_multiple', pad_to_multiple)
+        self.corpus, tok, self.multiple = as_corpus(corpus), corpus.tok, width_multiple(pad_to_multiple, seq_len)
         self.masker, self.ends = Masker(tok, **masking), (tok.cls_token_id, tok.sep_token_id)
         if None in self.ends or (layout == 'texts' and (tok.add_bos or tok.add_eos)): self.ends = -1, -1
         self.n_ends = 2 * (self.ends[0] >= 0)
@@ -77,8 +77,7 @@ class MaskedLMDataset(MaskedTask):
             self.lens = rounded_up(self.sizes + self.n_ends, self.multiple)
             n, width = len(self.lens), int(self.lens.max())
         elif not (n := -(-corpus.n_tokens // self.room)): raise ValueError('The corpus holds no tokens')
-        elif overflow != 'split' or width % self.multiple:
-            raise ValueError("overflow and pad_to_multiple are for layout='texts': windows always fill seq_len")
+        elif overflow != 'split': raise ValueError("overflow is for layout='texts': windows always fill seq_len")
         super().__init__(n, width, tok, seed, seq_len=int(seq_len), **self.masker.options)
 
     def _clean(self, rows: np.ndarray, width: int | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

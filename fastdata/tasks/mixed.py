@@ -84,6 +84,9 @@ class MixedDataset(Task):
         for task, places, picked, own in parts: task.build_into(out, places, picked, own, width)
         return out
 
+    @property
+    def vocab(self) -> Any: return self.datasets[0].vocab if self.tok else super().vocab
+
     def summary(self) -> pd.DataFrame:
         "Each source's rows and weight, and the samples and passes that it gets in an epoch"
         samples = np.array(self.weights) * self.n

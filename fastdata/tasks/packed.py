@@ -21,7 +21,7 @@ from ..order.packing import Packing
 from .base import Task, as_corpus
 from .lm import CausalTask
 from .loss import IGNORE
-from .rows import documents, fitted, longest, rounded_up
+from .rows import documents, fitted, longest, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/04_packed.ipynb #4d1ec715
 def _pieces(corpus: Corpus, seq_len: int, overflow: str, prompts: bool) -> tuple[np.ndarray, int]:
@@ -69,7 +69,7 @@ class DocumentDataset(CausalTask):
         prompts: bool = False,  # Score only the last sequence of each document, its completion
         pad_to_multiple: int = 1,
     ):
-        self.corpus, self.multiple = corpus, whole('pad_to_multiple', pad_to_multiple)
+        self.corpus, self.multiple = corpus, width_multiple(pad_to_multiple, seq_len)
         self.pieces, self.n_overflowed = _pieces(corpus, seq_len, overflow, prompts)
         self.lens = rounded_up(self.pieces[:, 1], self.multiple)
         super().__init__(len(self.lens), int(self.lens.max()), corpus.tok, seq_len=int(seq_len))

@@ -15,7 +15,7 @@ from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
 from .loss import IGNORE
-from .rows import padded, rounded_up
+from .rows import padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/11_pairs.ipynb #f1c032f4
 class Seq2SeqTask(Task):
@@ -51,7 +51,7 @@ class PairDataset(Seq2SeqTask):
     ):
         self.src, self.trg, self.trg_tok = as_corpus(src, 'src'), as_corpus(trg, 'trg'), trg.tok
         if len(src) != len(trg): raise ValueError(f'There are {len(src):,} sources and {len(trg):,} targets')
-        tok, self.pad_left, self.multiple = trg.tok, bool(pad_left), whole('pad_to_multiple', pad_to_multiple)
+        tok, self.pad_left, self.multiple = trg.tok, bool(pad_left), width_multiple(pad_to_multiple, seq_len)
         self.trg_pad = (tok and tok.pad_token_id) or 0
         if eos_id is None and (eos_id := tok and tok.end_id) is None:
             raise ValueError('Targets need an EOS: use a tokenizer that has one, or pass eos_id=')

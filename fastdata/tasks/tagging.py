@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..common.checks import report, whole, whole_or_none
+from ..common.checks import report, whole_or_none
 from ..common.kernels import buffer, edges_of, kernel
 from ..corpus.core import Corpus, ranges
 from ..order.draws import Draws
 from .base import Task
 from .labeled import class_ids, classes_of
 from .loss import IGNORE
-from .rows import padded, rounded_up
+from .rows import padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/14_tagging.ipynb #5200dc20
 def flattened(sentences: Any, what: str) -> tuple[pa.Array, np.ndarray]:
@@ -30,7 +30,8 @@ def flattened(sentences: Any, what: str) -> tuple[pa.Array, np.ndarray]:
     except (pa.ArrowException, TypeError) as e: raise TypeError(f'{what} must be lists of strings: {e}') from None
     if not len(lists) or lists.null_count or not pa.types.is_list(lists.type) or lists.values.null_count:
         raise ValueError(f'{what} must be one or more lists, with nothing missing')
-    return lists.values, np.diff(lists.offsets.to_numpy()).astype(np.int64)
+    counts = np.diff(lists.offsets.to_numpy()).astype(np.int64)
+    return lists.values if counts.any() else pa.array([], pa.string()), counts
 
 def _word_pieces(words: pa.Array, tok: Any, room: int) -> Corpus:
     "A sequence for each of `words`, of at least one token and at most `room`"
@@ -93,7 +94,7 @@ class TaggingDataset(Task):
             classes = classes_of(coded.dictionary) if classes is None else classes
             self.tags = class_ids(coded.dictionary, classes)[coded.indices.to_numpy()]
         if classes is None: raise ValueError('Without tags, pass the classes')
-        self.classes, self.c, self.multiple = list(classes), len(classes), whole('pad_to_multiple', pad_to_multiple)
+        self.classes, self.c, self.multiple = list(classes), len(classes), width_multiple(pad_to_multiple, seq_len)
         self.ends = tok.start_id if tok.add_bos else -1, tok.end_id if tok.add_eos else -1
         n_ends = tok.add_bos + tok.add_eos
         room = (whole_or_none('seq_len', seq_len, n_ends + 1) or 2**62) - n_ends

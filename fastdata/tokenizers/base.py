@@ -198,9 +198,9 @@ class TextTokenizer(Transform):
         ids = integers([int(ids)] if getattr(ids, 'ndim', 1) == 0 or isinstance(ids, int) else ids, 'ids')
         kinds = self._kinds.take(ids.astype(np.int64) + 1, mode='clip')
         if not kinds.any(): return self._text(ids, errors)
-        keep = (ids.astype(np.int64) != -100) & (specials | (kinds != _SILENT))
+        keep = (ids.astype(np.int64) != -100) & (specials | (kinds & _SILENT == 0))
         ids, kinds, parts, done = ids[keep], kinds[keep], [], 0
-        for at in np.flatnonzero(kinds).tolist():
+        for at in np.flatnonzero(kinds >= _SPELLED).tolist():
             if kinds[at] == _UNKNOWN and errors == 'strict': raise ValueError(f'{self} has no id {ids[at]}')
             parts += [self._text(ids[done:at], errors), '\ufffd' if kinds[at] == _UNKNOWN else self.itos[ids[at]]]
             done = at + 1
@@ -210,12 +210,12 @@ class TextTokenizer(Transform):
     def _kinds(self) -> np.ndarray:
         "How to decode each id, with an entry at either end for ids outside the vocabulary"
         kinds = np.zeros(self.vocab_size, np.uint8)
-        kinds[self.special_ids] = _SPELLED
+        if self.shift: kinds[self.special_ids] = _SPELLED  # these are outside the range that `_text` knows
         silent = {self.pad_token_id, self.bos_token_id, self.eos_token_id, self.cls_token_id, self.sep_token_id}
-        kinds[[o for o in silent if o is not None]] = _SILENT
+        kinds[[o for o in silent if o is not None]] |= _SILENT
         return np.r_[_UNKNOWN, kinds, _UNKNOWN]
 
     def __repr__(self) -> str:
         return f'{type(self).__name__}({self.vocab_size:,} ids, add_bos={self.add_bos}, add_eos={self.add_eos})'
 
-_SPELLED, _SILENT, _UNKNOWN = 1, 2, 3
+_SILENT, _SPELLED, _UNKNOWN = 1, 2, 4

@@ -26,7 +26,8 @@ def as_arrow(values: Any, what: str = 'texts', first: int = 0, kinds: Any = str)
                     raise TypeError(f'Row {i} of {what} is {value!r:.60}, not text') from None
             raise ValueError(f'{what} cannot be read as one column: {e}') from None
     if pa.types.is_dictionary(values.type): values = values.cast(values.type.value_type)
-    if values.type in (pa.string(), pa.string_view(), pa.null()): values = values.cast(pa.large_string())
+    if values.type in (pa.string(), pa.string_view()) or values.null_count == len(values):
+        values = values.cast(pa.large_string())
     if not isinstance(values, pa.ChunkedArray): return values
     return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
 

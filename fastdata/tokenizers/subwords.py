@@ -85,7 +85,10 @@ def _definition(source: Any) -> dict:
                 digest=None if definition else xxh3_64_hexdigest(json.dumps(sorted(vocab.items())).encode()))
 
 def _load(name: str | os.PathLike) -> Any:
-    if os.path.isfile(name): return need('tokenizers', 'hf').Tokenizer.from_file(os.fspath(name))
+    if os.path.isfile(name):
+        tokenizers = need('tokenizers', 'hf')
+        try: return tokenizers.Tokenizer.from_file(os.fspath(name))
+        except Exception as e: raise ValueError(f'{name} is not a tokenizer.json: {e}') from None  # it has no subclass
     return need('transformers', 'hf').AutoTokenizer.from_pretrained(os.fspath(name), trust_remote_code=False)
 
 # %% ../../nbs/tokenizers/05_subwords.ipynb #073d21c8
@@ -155,6 +158,9 @@ class HFTokenizer(TextTokenizer):
         if model.get('end_of_word_suffix'): return 'ending', model['end_of_word_suffix']
         if '"ByteLevel"' in steps: return 'byte-level', 'Ġ'
         return ('leading', '▁') if '\\u2581' in steps else ('words' if model.get('type') == 'WordLevel' else '', '')
+
+    @property
+    def sep(self) -> str: return ' ' * (self.family[0] not in ('byte-level', ''))  # type: ignore[override]
 
     @property
     def word_affixes(self) -> tuple[str, str]:  # type: ignore[override]

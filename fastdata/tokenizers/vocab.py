@@ -11,9 +11,12 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from io import TextIOWrapper
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from ..common.checks import whole, whole_or_none
 from .base import SPELLINGS
@@ -76,16 +79,18 @@ class Vocab:
 
     @classmethod
     def load(cls, path: str | os.PathLike, encoding: str = 'utf-8-sig', **options: Any) -> Vocab:
-        "Read JSON, or a file with a token and its count on each line. `options` go to `Vocab` for counts."
-        if Path(path).stat().st_size > 2**30: raise ValueError(f'{path} passes the limit for a vocabulary, 1 GiB')
+        "Read JSON, or a file with a token and perhaps its count on each line. `options` go to `Vocab` for counts."
         try:
-            text = Path(path).read_text(encoding)
-            found = json.loads(text) if Path(path).suffix.lower() == '.json' else _counts(text)
+            with TextIOWrapper(pa.input_stream(os.fspath(path)), encoding) as file: text = file.read(2**30)
+            if len(text) == 2**30: raise ValueError('it passes the limit of 1 GiB')
+            found = json.loads(text) if '.json' in Path(str(path).lower()).suffixes[-2:] else _from_lines(text)
             if not found: raise ValueError('it holds no tokens')
             if isinstance(found, list): return cls.from_tokens(found, **options)
             if isinstance(found.get('itos'), list): return cls.from_tokens(**found, **options)
-            if not isinstance(found, Counter) and sorted(found.values()) == list(range(len(found))):
+            if sorted(numbers := list(found.values())) == list(range(len(found))):
                 return cls.from_tokens(sorted(found, key=found.__getitem__), **options)
+            if len(numbers) > 2 and numbers == sorted(set(numbers)) and numbers[-1] < 2 * len(numbers):
+                raise ValueError('its numbers rise like ids, but do not run from 0 without a gap')
             return cls({o: whole(f'the count of {o!r}', n, 0) for o, n in found.items()}, **options)
         except UnicodeError as e: raise ValueError(f'{path} is not {encoding} ({e}): pass encoding=') from None
         except (ValueError, TypeError, AttributeError, RecursionError, csv.Error) as e:
@@ -126,19 +131,22 @@ class Vocab:
 
 # %% ../../nbs/tokenizers/03_vocab.ipynb #6539c9f7
 def _cells(line: str, sep: str) -> list[str]:
-    if sep in ',;': return next(csv.reader([line], delimiter=sep))
-    return line.rstrip(' \t').rsplit(sep, 1) if sep == '\t' else line.strip(' \t').rsplit(None, 1)
+    if sep in ',;' or line.startswith(('""""\t', '"\t"')): return next(csv.reader([line], delimiter=sep))
+    return line.rstrip(' \t').rsplit(sep, 1) if sep == '\t' else [o for o in line.split(' ') if o]
 
-def _counts(text: str) -> Counter:
-    "Tokens and counts, parted by tabs, spaces, commas or semicolons, perhaps under a header such as `token,count`"
+def _is_counted(cells: list[str]) -> bool: return len(cells) == 2 and bool(cells[0]) and cells[1].strip().isdecimal()
+
+def _from_lines(text: str) -> dict | list:
+    "Bare tokens, or tokens and counts parted by a tab, comma, semicolon or space, perhaps under `token,count`"
     lines = [(n, line) for n, line in enumerate(text.split('\n'), 1) if line.strip(' \t,;')]
-    last = lines[-1][1].strip().rstrip('0123456789"').rstrip(' ') if lines else ''
-    sep = last[-1] if last[-1:] in ('\t', ',', ';') and all(last[-1] in o for _, o in lines[-20:][3:]) else ' '
-    rows = [(n, _cells(line, sep)) for n, line in lines]
+    fits = {sep: sum(_is_counted(_cells(o, sep)) for _, o in lines[:500] + lines[-500:]) for sep in '\t,; '}
+    sep = max(fits, key=fits.__getitem__)
+    if 4 * fits[sep] < min(len(lines), 500) and not any(set(o) & set(' \t') for _, o in lines):
+        return text.removesuffix('\n').split('\n')
+    rows, counts = [(n, _cells(line, sep)) for n, line in lines], {}
     headers = [i for i, (_, o) in enumerate(rows[:20]) if o[-1].strip().lower() in ('count', 'freq', 'frequency')]
-    counts: Counter = Counter()
     for n, cells in rows[headers[0] + 1 if headers else 0:]:
-        if len(cells) != 2 or not cells[1].strip().isdecimal(): raise ValueError(f'line {n} is not a token and a count')
+        if not _is_counted(cells): raise ValueError(f'line {n} is not a token and then a count: {cells!s:.60}')
         if cells[0] in counts: raise ValueError(f'line {n} repeats the token {cells[0]!r}')
         counts[cells[0]] = int(cells[1])
     return counts

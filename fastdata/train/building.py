@@ -42,7 +42,7 @@ class Job:
     "The options of one `*_dls` call, sorted by what takes them"
     def __init__(self, options: dict, tasks: Sequence[Callable], bs: int | None, max_tokens: int | None,
                  seed: int | None, device: Any, reading: Callable = Source):
-        takers = dict(reading=_keywords(reading) - {'out', 'label'}, task=_keywords(*tasks), own={'valid_bs', 'cache'},
+        takers = dict(reading=_keywords(reading) - {'label'}, task=_keywords(*tasks), own={'valid_bs', 'cache'},
                       loader=_keywords(BatchDL.__init__) - {'reader', 'train', 'do_setup'})
         known = set().union(*takers.values())
         if unknown := sorted(set(options) - known):
@@ -67,15 +67,17 @@ class Job:
     def loaders(self, train: Task, *others: Task, reader: Callable | None = None) -> TaskLoaders:
         "A shuffled loader for `train`. The `others` are the same in every epoch and whole on every rank."
         fixed: dict = dict(shuffle=False, drop_last=False, rank=0, world_size=1, seed=key_of(self.seed or 0, 'valid'))
+        sort = train.lens is not None or None
         first = BatchDL(train, self.bs, seed=self.seed, train=True, reader=reader, **{'shuffle': True, **self.loader})
-        rest = (BatchDL(o, self.valid_bs, reader=reader, **{'sort': True, **self.loader, **fixed}) for o in others)
+        rest = (BatchDL(o, self.valid_bs, reader=reader, **{'sort': sort, **self.loader, **fixed}) for o in others)
         return TaskLoaders(first, *rest, device=self.device)
 
 # %% ../../nbs/train/06_building.ipynb #4202de43
-def ready_corpus(source: Any, tok: Any) -> Corpus | None:
+def ready_corpus(source: Any, tok: Any, reading: dict) -> Corpus | None:
     "`source` as a corpus if it is tokenized already, with `tok` as its tokenizer if it has none"
     if isinstance(source, Corpus): corpus = source
-    elif isinstance(source, pd.DataFrame) and 'tokenized' in source: corpus = token_column(source).corpus
+    elif isinstance(source, pd.DataFrame) and 'tokenized' in source and 'field' not in reading:
+        corpus = token_column(source).corpus
     elif is_store(source): corpus = Corpus.open(source)
     else: return None
     return corpus.with_tok(shared_tokenizer([corpus.tok, tok]))
@@ -87,7 +89,10 @@ def is_share(valid: Any) -> bool:
 
 def tail_split(corpus: Corpus, valid: float) -> list[Corpus]:
     "The end of `corpus` for validation, from the start of a document, or else of a sequence, if one is near"
-    if isinstance(valid, Integral): return corpus.split(valid)
+    if isinstance(valid, Integral):
+        if corpus.n_docs > int(valid): return corpus.split(valid)
+        cut = cut_points(valid, len(corpus), 'lines')[1]  # as for one file, which is one document
+        return [corpus[:cut], corpus[cut:]]
     total, at = corpus.n_tokens, cut_points(valid, corpus.n_tokens, 'tokens')[1]
     near = corpus.doc_start(at), corpus.seqs.start(corpus.seqs.find(at)), at
     at = next(o for o in near if 2 * (o - at) <= total - at)

@@ -5,11 +5,16 @@
 # %% auto #0
 __all__ = ['MaskTargCallback', 'TokenAccumulation']
 
-# %% ../../nbs/train/04_callbacks.ipynb #6af14796
+# %% ../../nbs/train/04_callbacks.ipynb #e339ae6d
+from typing import Any
+
+import torch
 from fastai.callback.core import Callback, CancelBatchException
+from torch import Tensor
 
 from ..common.checks import whole_or_none
-from ..tasks.loss import IGNORE, n_scored
+from ..tasks.loss import IGNORE, ScoredLoss, n_scored, token_losses
+from .loader import BatchDL
 
 # %% ../../nbs/train/04_callbacks.ipynb #e6fae542
 class MaskTargCallback(Callback):
@@ -41,10 +46,28 @@ class TokenAccumulation(Callback):
         count = n_scored(self.yb[0], across_ranks=True).item()
         self.unit = self.unit or count  # losses keep their usual scale, which half precision needs
         self.seen_targets, self.seen_batches = self.seen_targets + count, self.seen_batches + 1
-        self.learn.loss_grad = self.loss_grad * (count / (self.unit or 1))
+        self.learn.loss_grad = (self.loss_grad * count + self._other_heads(count)) / (self.unit or 1)
+
+    def _wants_more(self, targets: float, batches: int) -> bool:
+        return targets < self.enough[0] and batches < self.enough[1]
+
+    def _other_heads(self, count: float) -> Any:
+        "What to add to the loss so that each later head ends up divided by its own total, not by the first's"
+        if len(self.yb) < 2 or not isinstance(self.loss_func, ScoredLoss) or not isinstance(self.dl, BatchDL): return 0
+        def counts(targets: tuple) -> Tensor:
+            return torch.stack([n_scored(y.to(self.yb[0].device), across_ranks=True) for y in targets])
+        here = counts(self.yb)
+        if self.seen_batches == 1:
+            self.totals = here
+            for n, batch in enumerate(self.dl.upcoming(), 1):
+                if not self._wants_more(self.totals[0].item(), n): break
+                self.totals = self.totals + counts(batch[self.dl.n_inp:])
+        weights = (self.totals[0] / self.totals - count / here).where(here > 0, 0)
+        return sum(token_losses(pred, y, self.loss_func.label_smoothing).sum() * weight
+                   for pred, y, weight in list(zip(self.pred, self.yb, weights))[1:])
 
     def before_step(self) -> None:
-        if self.seen_targets < self.enough[0] and self.seen_batches < self.enough[1] and self.iter + 1 < self.n_iter:
+        if self._wants_more(self.seen_targets, self.seen_batches) and self.iter + 1 < self.n_iter:
             raise CancelBatchException()  # skips both the step and the clearing of gradients
         for parameter in self.model.parameters():
             if parameter.grad is not None: parameter.grad *= self.unit / (self.seen_targets or 1)

@@ -34,7 +34,7 @@ class PadCollate:
     def __init__(
         self,
         pad: Mapping[str, Any] | None = None,  # Pad values by field. The default is 0, or -100 for 'labels'.
-        pad_to_multiple: int = 1,  # Round the width up to this, as `BucketSampler` was told
+        pad_to_multiple: int = 1,  # Round widths up to this, except in fields of a fixed size
     ):
         self.pad, self.multiple = dict(pad or {}), whole('pad_to_multiple', pad_to_multiple)
 
@@ -42,9 +42,10 @@ class PadCollate:
         for i, row in enumerate(rows):
             if odd := row.keys() ^ rows[0].keys(): raise ValueError(f'Only one of rows 0 and {i} has {odd.pop()!r}')
         if odd := self.pad.keys() - rows[0].keys(): raise ValueError(f'pad names {odd.pop()!r}, which no row has')
-        return {name: self._column(name, [o[name] for o in rows]) for name in rows[0]}
+        first_lens: list = []  # of the first field that holds sequences
+        return {name: self._column(name, [o[name] for o in rows], first_lens) for name in rows[0]}
 
-    def _column(self, name: str, values: list) -> Any:
+    def _column(self, name: str, values: list, first_lens: list) -> Any:
         found: list = []
         if not all(_leaves(o, (i,), found) for i, o in enumerate(values)): return values
         filled = [o for o in found if o[1].size]
@@ -54,7 +55,10 @@ class PadCollate:
         for at, array in found:
             for axis, size in zip(range(len(shape)), (*(i + 1 for i in at), *array.shape)):
                 shape[axis] = max(shape[axis], size)
-        if len(shape) > 1 and shape[1]: shape[1] = rounded_up(shape[1], self.multiple)
+        if len(shape) > 1 and shape[1]:
+            lens = list(map(len, values))
+            first_lens[:] = first_lens or lens
+            if lens == first_lens or len(set(lens)) > 1: shape[1] = rounded_up(shape[1], self.multiple)
         pad, kinds = self.pad.get(name, IGNORE * (name == 'labels')), {o.dtype for _, o in filled} or {np.dtype('i8')}
         floats = [o for o in kinds if o.kind == 'f'] or [np.float32] * (not float(pad).is_integer())
         dtype = np.result_type(*floats or kinds)

@@ -77,7 +77,7 @@ class BatchDL(TfmdDL):
         after_batch: Any = None,  # Transforms for each batch
         after_item: Any = None,  # Refused, as `before_batch` is: rows are never handled one by one
         before_batch: Any = None,
-        reader: Callable | None = None,  # From `test_dl`'s items and `with_labels` to the arguments of `from_raw`
+        reader: Callable | None = None,  # From `test_dl`'s items and `with_labels` to a task, or `from_raw`'s arguments
         do_setup: bool = True,
     ):
         if not isinstance(dataset, Task):
@@ -88,6 +88,7 @@ class BatchDL(TfmdDL):
         if bs is None and max_tokens is None: raise ValueError('Give bs, max_tokens or both')
         if sort is False and max_tokens is not None:
             raise ValueError('max_tokens groups rows by length: leave out sort')
+        if sort and dataset.ordered: raise ValueError(f'{dataset} keeps its own order, so it cannot be sorted')
         self.world_size = whole_or_none('world_size', world_size)
         self.rank = 0 if world_size == 1 and rank is None else whole_or_none('rank', rank, 0)
         if (self.rank is None) != (world_size is None) or (self.rank or 0) >= (world_size or 1):
@@ -98,7 +99,7 @@ class BatchDL(TfmdDL):
         self.train, self.reader = bool(shuffle or drop_last) if train is None else train, reader
         self.multiprocessing_context, self.predicted = multiprocessing_context, None
         self.epoch = self.step = self._skip = 0
-        self._plans: dict[int, Plan] = {}
+        self._plans: dict[tuple, Plan] = {}
         super().__init__(dataset, whole_or_none('bs', bs), shuffle, whole('num_workers', num_workers, 0),
                          do_setup=do_setup, drop_last=drop_last and max_tokens is None, indexed=True, device=device,
                          after_batch=after_batch)
@@ -118,7 +119,8 @@ class BatchDL(TfmdDL):
     @property
     def plan(self) -> Plan:
         "The steps of an epoch"
-        if (world := self.place[1]) not in self._plans:
+        world = self.place[1]
+        if (key := (world, self.bs, self.max_tokens, self.shuffle, self.drop_last, self.sort)) not in self._plans:
             task, bs, budget = self.dataset, self.bs, self.max_tokens
             sort = bool(self.shuffle or budget) if self.sort is None else self.sort
             lens = task.lens if sort else None
@@ -127,8 +129,8 @@ class BatchDL(TfmdDL):
                 if budget < task.width and self.oversize != 'alone' and len(task):
                     raise ValueError(f'max_tokens={budget} is less than one row of {task.width}')
                 bs = max(min(budget // task.width, bs or budget), 1)
-            self._plans[world] = Plan(len(task), lens, bs, budget, self.drop_last, world, self.oversize)
-        return self._plans[world]
+            self._plans = {key: Plan(len(task), lens, bs, budget, self.drop_last, world, self.oversize)}
+        return self._plans[key]
 
     @property
     def loss_func(self) -> Any:
@@ -163,7 +165,8 @@ class BatchDL(TfmdDL):
     def __iter__(self) -> Iterator[tuple]:
         if self.train: self.agree()
         self.before_iter()
-        epoch, steps = self._this_epoch(), range(self._skip, len(self))
+        epoch = self._passing = self._this_epoch()
+        steps = range(self._skip, len(self))
         self.step, self._skip, batches = self._skip, 0, map(epoch.__getitem__, steps)
         if self.fake_l.num_workers and steps:
             epoch[steps[0]]  # plan and compile here, once, for forked workers to inherit
@@ -181,6 +184,10 @@ class BatchDL(TfmdDL):
         if not len(self): raise ValueError('This loader has no data')
         self.before_iter()
         return self._finished(self._this_epoch()[0])
+
+    def upcoming(self) -> Iterator[tuple]:
+        "What is left of the pass under way, on the CPU and before `after_batch`. The loader does not move."
+        return map(self._passing.__getitem__, range(self.step or len(self), len(self)))
 
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
@@ -218,9 +225,9 @@ class BatchDL(TfmdDL):
         if changes.pop('get_idxs', None):  # `get_preds` pins the order, which is ours already, and wants every row
             settings |= self._unsharded()
         if dataset is not None and not isinstance(dataset, Task):
-            raw = self.reader(dataset, with_labels) if self.reader else (dataset, with_labels or None)
-            one = isinstance(dataset, list) and len(dataset) == 1  # as from `predict`, which needs a single batch
-            dataset = self.dataset.from_raw(*raw)
+            read = self.reader(dataset, with_labels) if self.reader else (dataset, with_labels or None)
+            one = isinstance(dataset, list) and len(dataset) == 1 and not with_labels  # `predict` needs one batch
+            dataset = read if isinstance(read, Task) else self.dataset.from_raw(*read)
             settings |= dict(sort=None, oversize='alone', rank=0, world_size=1, predicting=one)
             if one: settings |= dict(bs=len(dataset), max_tokens=None)
         predicting = settings.pop('predicting', dataset is None and self.predicted is self.dataset)

@@ -40,9 +40,6 @@ class TokenLoss(_Ratio):
                     for p, y in zip(heads(learn.pred), learn.yb)]
         return [(learn.loss.mean() * (n := n_scored(learn.yb[0])), n)]
 
-    @property
-    def value(self) -> float: return super().value or 0.
-
 class MaskedAccuracy(_Ratio):
     "The share of scored targets that are predicted right"
     name = 'masked_accuracy'

@@ -32,13 +32,14 @@ def _keeps_line_ends(tok: Any) -> bool:
     if isinstance(tok, VocabTokenizer): return tok.split == 'chars'
     return '\n' in tok.text(tok.encode_batch(['a\nb'])[0])
 
-def _ended(source: Source, tok: Any, eos: bool, stream: bool, lines_matter: bool) -> tuple[Source, Any]:
-    if tok.add_bos or tok.add_eos or source.unit == 'bytes': return source, tok
-    if stream and source.plain and source.unit is source.sentences is None:
+def _ended(source: Source, tok: Any, eos: bool | None, stream: bool, lines_matter: bool) -> tuple[Source, Any]:
+    own_ends = tok.add_bos or tok.add_eos or source.unit == 'bytes'
+    if eos is None: eos = tok.add_eos if own_ends else stream or lines_matter
+    if stream and source.plain and not own_ends and source.unit is source.sentences is None:
         if not lines_matter or _keeps_line_ends(tok): source = source.but(unit='file', sentences='lines')
     if eos and tok.end_id is None:
         raise ValueError(f'{tok} has no EOS to put between texts: add one, or pass eos=False')
-    return source, tok.with_ends(False, eos)
+    return source, tok.with_ends(tok.add_bos, eos)
 
 def _in_sentences(source: Source, tok: Any) -> tuple[Source, Any]:
     "By default, a sentence on each line and a blank line between documents"
@@ -47,36 +48,36 @@ def _in_sentences(source: Source, tok: Any) -> tuple[Source, Any]:
                       sentences=source.sentences or 'lines'), tok
 
 # %% ../../nbs/train/07_pretraining.ipynb #5c8c4d11
-def _corpora(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, adapt: Callable,
-             split: Callable = tail_split) -> list[Corpus]:
-    "The training and validation corpora. `adapt` may change how a source is read and where its texts end."
-    tok, to_fit = None if tok is None else as_tokenizer(tok), None
-    found: list[Corpus] = []
-    for part in [source] if is_share(valid) else [source, valid]:
-        corpus = ready_corpus(part, tok)
-        if corpus is None:
-            text, used = adapt(Source(part, **job.reading), tok or (found and found[0].tok) or default_tok)
-            to_fit = used if unfitted(used) else None
-            corpus = job.tokenized(text, used if to_fit is None else used.keeping_all())
-        elif job.reading.keys() - {'field'} and is_share(valid):
-            raise ValueError(f'The source is tokenized already, so {sorted(job.reading)} cannot apply')
-        found.append(corpus)
-    train, held_out = split(found[0], valid) if is_share(valid) else found
-    if to_fit is not None: return to_fit.refit([train], [held_out])
-    tok = shared_tokenizer(o.tok for o in found)
-    return [o.with_tok(o.tok or tok) for o in (train, held_out)]
+def _corpus(job: Job, source: Any, tok: Any, adapt: Callable) -> Corpus:
+    "`adapt` may change how `source` is read and where its texts end"
+    text, tok = adapt(Source(source, **job.reading), tok)
+    return job.tokenized(text, tok.keeping_all() if unfitted(tok) else tok)
 
-def _read_texts(items: Any, with_labels: bool, reading: dict) -> tuple:
-    "The arguments of `from_raw` for `test_dl`'s items"
-    if not isinstance(items, list | Corpus): items = Source(items, **reading).table()[0]
-    return items, with_labels or None
+def _read_test(job: Job, tok: Any, adapt: Callable, task: Callable, items: Any, with_labels: bool) -> Any:
+    "With labels, `test_dl`'s items become a task just as validation data does. Without, each is a prompt."
+    if with_labels: return task(ready_corpus(items, tok, job.reading) or _corpus(job, items, tok, adapt))
+    if isinstance(items, list | Corpus): return items, None
+    source = Source(items, **job.reading)
+    return source.but(fields=source.fields[:1], sentences=None).table()[0], None
 
-def _loaders(job: Job, corpora: list[Corpus], task: Callable, **valid_options: Any) -> TaskLoaders:
-    train = task(corpora[0], **job.task)
-    try: held_out = task(corpora[1], **job.task | valid_options)
+def _loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, adapt: Callable, task: Callable,
+             split: Callable = tail_split, **for_valid: Any) -> TaskLoaders:
+    sources, tok = [source] if is_share(valid) else [source, valid], None if tok is None else as_tokenizer(tok)
+    ready = [ready_corpus(o, tok, job.reading) for o in sources]
+    if None not in ready and job.reading:
+        raise ValueError(f'{sorted(job.reading)} cannot apply to data that is tokenized')
+    tok = shared_tokenizer([tok, *(o.tok for o in ready if o)]) or (default_tok if None in ready else None)
+    found = [_corpus(job, part, tok, adapt) if o is None else o.with_tok(o.tok or tok) for part,
+             o in zip(sources, ready)]
+    corpora = split(found[0], valid) if is_share(valid) else found
+    if unfitted(tok):
+        corpora = tok.refit(corpora[:1], corpora[1:])
+        tok = corpora[0].tok.with_ends(tok.add_bos, tok.add_eos)
+    train, make_valid = task(corpora[0], **job.task), partial(task, **job.task | for_valid)
+    try: held_out = make_valid(corpora[1])
     except ValueError as e: raise ValueError(f'In the validation split: {e}. See valid=') from None
     held_out.vocab_size = train.vocab_size = max(train.vocab_size, held_out.vocab_size)
-    return job.loaders(train, held_out, reader=partial(_read_texts, reading=job.reading | dict(sentences=None)))
+    return job.loaders(train, held_out, reader=partial(_read_test, job, tok, adapt, make_valid))
 
 # %% ../../nbs/train/07_pretraining.ipynb #9580e497
 def lm_dls(
@@ -91,7 +92,7 @@ def lm_dls(
     device: Any = None,
     layout: str | None = None,  # 'windows' (the default), continuing 'streams' for RNNs, or 'texts', one in each row
     pack: bool = False,  # Pack whole texts into rows, isolated from each other
-    eos: bool = True,  # End each text with EOS
+    eos: bool | None = None,  # End each text with EOS. The default is to, unless the tokenizer adds its own ends.
     **options: Any,
 ) -> TaskLoaders:
     "Next-token batches. With `field=('prompt', 'completion')`, only the completions are scored."
@@ -100,14 +101,15 @@ def lm_dls(
                     *(['texts'] if pack or options.get('prompts') else ['windows', 'streams', 'texts']))
     task: Any = PackedDataset if pack else DocumentDataset if layout == 'texts' else LMDataset
     job = Job(options, [task] * (layout == 'texts'), bs, max_tokens, seed, device)
-    job.task['seq_len'], for_valid = whole('seq_len', seq_len), {} if layout == 'texts' else dict(allow_short=True)
+    job.task['seq_len'] = whole('seq_len', seq_len)
+    for_valid: dict = {} if layout == 'texts' else dict(allow_short=True)
     if layout == 'streams':
         if job.bs is None or max_tokens: raise ValueError("layout='streams' needs a fixed bs, and no max_tokens")
         job.task['streams'] = job.bs * (job.loader.get('world_size') or expected_world_size())
-        for_valid['streams'] = job.valid_bs  # type: ignore[assignment]
+        for_valid['streams'] = job.valid_bs
     adapt = partial(_ended, eos=eos, stream=layout != 'texts', lines_matter=True)
     split = partial(Corpus.split, seed=seed or 0) if options.get('prompts') else tail_split
-    return _loaders(job, _corpora(job, source, valid, tok, ByteTextTokenizer(), adapt, split), task, **for_valid)
+    return _loaders(job, source, valid, tok, ByteTextTokenizer(), adapt, task, split, **for_valid)
 
 # %% ../../nbs/train/07_pretraining.ipynb #f031e90a
 def mlm_dls(
@@ -121,35 +123,35 @@ def mlm_dls(
     seed: int | None = None,
     device: Any = None,
     joint: bool = False,  # Add a clean causal view, as `JointLMDataset` does
-    eos: bool = True,  # In windows, end each text with EOS
+    eos: bool | None = None,  # End each text with EOS. The default is to, in windows.
     **options: Any,
 ) -> TaskLoaders:
     "Masked-LM batches. It takes the options of `MaskedLMDataset` and `Masker`."
     job = Job(options, [MaskedLMDataset, Masker], bs, max_tokens, seed, device)
     job.task['seq_len'], stream = whole('seq_len', seq_len), options.get('layout') != 'texts'
-    adapt = partial(_ended, eos=eos and stream, stream=stream, lines_matter=False)
-    corpora = _corpora(job, source, valid, tok, ByteTextTokenizer(specials=['<mask>']), adapt)
-    return _loaders(job, corpora, JointLMDataset if joint else MaskedLMDataset)
+    adapt = partial(_ended, eos=eos, stream=stream, lines_matter=False)
+    task = JointLMDataset if joint else MaskedLMDataset
+    return _loaders(job, source, valid, tok, ByteTextTokenizer(specials=['<mask>']), adapt, task)
 
 def bert_dls(source: Any, seq_len: int = 512, bs: int | None = None, tok: Any = None, *, max_tokens: int | None = None,
              valid: Any = 0.1, seed: int | None = None, device: Any = None, **options: Any) -> TaskLoaders:
     "BERT batches, from a sentence on each line by default. It takes the options of `BertDataset` and `Masker`."
     job = Job(options, [BertDataset, Masker], bs, max_tokens, seed, device)
     job.task['seq_len'], default = whole('seq_len', seq_len), ByteTextTokenizer(specials=['<mask>', '<cls>', '<sep>'])
-    corpora = _corpora(job, source, valid, tok, default, _in_sentences)
-    return _loaders(job, corpora, BertDataset, epochs=None, n_samples=None)
+    return _loaders(job, source, valid, tok, default, _in_sentences, BertDataset, epochs=None, n_samples=None)
 
 # %% ../../nbs/train/07_pretraining.ipynb #b05dc846
 def t5_dls(source: Any, seq_len: int = 512, bs: int | None = None, tok: Any = None, *, max_tokens: int | None = None,
-           valid: Any = 0.1, seed: int | None = None, device: Any = None, eos: bool = True,
+           valid: Any = 0.1, seed: int | None = None, device: Any = None, eos: bool | None = None,
            **options: Any) -> TaskLoaders:
     "Span-corruption batches. It takes the options of `T5Dataset`, and reads as `bert_dls` does in Megatron's style."
     job, style = Job(options, [T5Dataset], bs, max_tokens, seed, device), options.get('style', 'paper')
     job.task['seq_len'] = seq_len
     sentinels = t5_sizes(seq_len, style, options.get('mask_prob', 0.15), options.get('mean_span'))[1]
     adapt = partial(_ended, eos=eos, stream=True, lines_matter=False) if style == 'paper' else _in_sentences
-    corpora = _corpora(job, source, valid, tok, ByteTextTokenizer(extra_ids=max(sentinels, 125)), adapt)  # as ByT5
-    return _loaders(job, corpora, T5Dataset, epochs=None, n_samples=None)
+    if eos is not None and style != 'paper': raise ValueError("eos is for style='paper', which joins texts")
+    default = ByteTextTokenizer(extra_ids=max(sentinels, 125))  # ByT5 has 125
+    return _loaders(job, source, valid, tok, default, adapt, T5Dataset, epochs=None, n_samples=None)
 
 # %% ../../nbs/train/07_pretraining.ipynb #bf26e0af
 def twin_dls(

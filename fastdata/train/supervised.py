@@ -27,7 +27,7 @@ from ..prepare.sources import Source
 from ..tasks.labeled import LabeledDataset, classes_of
 from ..tasks.pairs import PairDataset
 from ..tasks.tagging import TaggingDataset, flattened
-from ..tokenizers.strings import as_arrow
+from ..tokenizers.strings import as_arrow, as_strings
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_share, ready_corpus
 
@@ -43,6 +43,13 @@ def _framed(tok: Any, default: Any) -> Any:
     "`tok` or else `default`, adding the ends that its models expect"
     tok = default if tok is None else as_tokenizer(tok)
     return tok if tok.add_bos or tok.add_eos else tok.with_ends(*tok.template)
+
+def _classes(job: Job, source: Any, label: Any, columns: list) -> list:
+    "The classes that were given, or that a Hugging Face data set names, or else those found in `columns`"
+    if job.task.get('classes') is not None: return job.task['classes']
+    features = getattr(source, 'features', None) if hasattr(source, 'with_format') else None
+    feature = features[list(features)[find_column(list(features), label, 'The data set')]] if features else None
+    return getattr(getattr(feature, 'feature', feature), 'names', None) or classes_of(*columns)
 
 def _is_path(source: Any) -> bool: return isinstance(source, str | os.PathLike)
 
@@ -63,7 +70,8 @@ def _pair_sources(path: Any, exts: Any, train: str, valid: Any, test: Any) -> tu
     if exts is not None:
         folder = Path(path).expanduser()
         folder, path = (folder, folder / train) if folder.is_dir() else (folder.parent, folder)
-        if valid is None: valid = next((o for o in _VALID_NAMES if any(parallel_paths(folder / o, exts))), None)
+        others = [o for o in _VALID_NAMES if folder / o != path and any(parallel_paths(folder / o, exts))]
+        if valid is None and others: valid = others[0]
         valid, test = (folder / o if _is_path(o) else o for o in (valid, test))
     share = 0.1 if valid is None else valid if is_share(valid) else None
     return [path] + [valid] * (share is None) + [test] * (test is not None), share
@@ -96,8 +104,8 @@ def translation_dls(
     rows = None if share is None else _dealt(len(splits[0][0]), share, seed)
     toks = [_framed(o, VocabTokenizer(add_bos=True, add_eos=True))
             for o in (tok if isinstance(tok, tuple | list) else (tok, tok))]
-    if len(toks) != 2 or (shared and not all(map(unfitted, toks)) and toks[0].itos != toks[1].itos):
-        raise ValueError('tok must be one tokenizer or a pair, and shared=True cannot go with two vocabularies')
+    if len(toks) != 2 or (shared and toks[0].describe() != toks[1].describe()):
+        raise ValueError('tok must be one tokenizer or a pair, and with shared=True it must be one')
     seen, names = rows and rows[0], exts or job.reading['field']
     if shared and unfitted(toks[0]): parts = [toks[0].fit_encode(splits[0][:2], seen)]
     else: parts = [[_encoded(job, splits[0][i], toks[i], sources[0], names[i], seen) for i in (0, 1)]]
@@ -146,15 +154,15 @@ def tagging_dls(
     if not is_share(valid): splits.append(reader(valid, True))
     else: splits = [tuple([o[i] for i in rows] for o in splits[0]) for rows in _dealt(len(splits[0][0]), valid, seed)]
     if unfitted(tok): tok = tok.fit(tok.count([flattened(splits[0][0], 'words')[0]], words=True))
-    if job.task.get('classes') is None:
-        job.task['classes'] = classes_of([tag for _, o in splits
-                                          for tag in flattened(o, 'tags')[0].unique().to_pylist()])
+    job.task['classes'] = _classes(job, source, label, [flattened(o, 'tags')[0].unique() for _, o in splits])
     job.task['seq_len'] = getattr(tok, 'max_length', None) if seq_len is None else seq_len
     return job.loaders(*(TaggingDataset(words, tags, tok, **job.task) for words, tags in splits), reader=reader)
 
 # %% ../../nbs/train/08_supervised.ipynb #e2f7a285
 def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict) -> tuple:
     if isinstance(source, list | Corpus) and not with_labels: return source, None
+    if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str):
+        return as_strings(source[0]), as_arrow(source[1], 'label', kinds=object)
     if _is_path(source) and os.path.isdir(root := os.path.abspath(os.path.expanduser(source))):
         if (files := Source(root, **reading)).plain:
             names = [o.path.relative_to(root).parts for o in files.files]
@@ -165,7 +173,7 @@ def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict) -> 
     return tuple(Source(source, label=label, **reading).table())
 
 def classification_dls(
-    source: Any,  # A frame, a table file or a folder of classes; or texts or a `Corpus`, with the labels in `label`
+    source: Any,  # A table, a folder of classes or `(texts, labels)`; or texts or a `Corpus`, with labels in `label`
     tok: Any = None,
     *,
     label: Any = 'label',  # The column of labels, or the labels themselves
@@ -184,7 +192,8 @@ def classification_dls(
         source, found = root / 'train', (root / o for o in (*_VALID_NAMES, 'test'))
         if valid is None: valid = next(filter(Path.is_dir, found), None)
     if valid is None: valid = 0.1
-    corpus = None if named else ready_corpus(source, tok and as_tokenizer(tok))
+    if isinstance(options.get('field'), tuple | list): raise ValueError('field must be one column: join yours first')
+    corpus = None if named else ready_corpus(source, tok and as_tokenizer(tok), job.reading)
     if named: texts, labels = reader(source, True)
     else: texts, labels = corpus or Source(source, **job.reading).table()[0], as_arrow(label, 'label', kinds=object)
     if (n := corpus.n_docs if corpus else len(texts)) != len(labels):
@@ -197,7 +206,6 @@ def classification_dls(
     else:
         other, other_labels = reader(valid, True)
         splits = [(corpus, labels), (_encoded(job, other, corpus.tok, valid, job.reading.get('field')), other_labels)]
-    if job.task.get('classes') is None:
-        job.task['classes'] = classes_of([o for _, part in splits for o in classes_of(part)])
+    job.task['classes'] = _classes(job, source if named else None, label, [o for _, o in splits])
     job.task['seq_len'] = getattr(corpus.tok, 'max_length', None) if seq_len is None else seq_len
     return job.loaders(*(LabeledDataset(*o, **job.task) for o in splits), reader=reader)
