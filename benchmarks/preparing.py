@@ -24,8 +24,8 @@ def line_tensor(line): return LMTensorText([2, *(b + 3 for b in line.encode()), 
 
 
 def tensor_per_line(lines):
-    return once(lambda: pd.DataFrame({'tokenized': list(torch.cat(list(pd.Series(lines).map(line_tensor))).split(4096))}),
-                megabytes(lines))
+    def chunks(): return torch.cat(list(pd.Series(lines).map(line_tensor))).split(4096)
+    return once(lambda: pd.DataFrame({'tokenized': list(chunks())}), megabytes(lines))
 
 
 def map_and_group(lines):

@@ -1,0 +1,62 @@
+"The command line, and what importing the package loads"
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+import pytest
+from helpers import python
+
+import fastdata
+from fastdata.cli import main
+
+
+def test_every_command_works_without_torch_or_fastai(tmp_path, pretrained):
+    (tmp_path / 'a.jsonl').write_text('{"body": "Hello world"}\n{"body": "\\u001b[31m"}\n')
+    code = '''
+import os, sys
+from fastdata.cli import main
+os.chdir(sys.argv[1])
+for command in ('tokenize a.jsonl --out a --field body --tokenizer openai-community/gpt2 --eos', 'merge a a --out b',
+                'info b --json', 'show b -n 2', 'cache'):
+    assert main(command.split()) == 0
+assert not {'torch', 'fastai'} & set(sys.modules)'''
+    result = python(code, tmp_path)
+    lines, ids = result.stdout.splitlines(), pretrained('openai-community/gpt2')(['Hello world', '\x1b[31m']).input_ids
+    info = json.loads(lines[2])
+    assert (info['sequences'], info['tokens'], info['length_percentiles']['0%']) == (4, 2 * len(sum(ids, [0, 0])), 3)
+    assert lines[3:5] == ["0\t'Hello world<|endoftext|>'",
+                          "1\t'\\x1b[31m<|endoftext|>'"] and 'Tokenizing' not in result.stderr
+
+
+@pytest.mark.parametrize('args, status, text', [
+    ('--version', 0, fastdata.__version__), ('tokenize --help', 0, '--scheduler'), ('', 2, 'required'),
+    ('info nothing', 1, 'no store'), ('tokenize nothing --out a', 1, 'No file matches'), ('show a --bogus', 2,
+                                                                                          '--bogus')])
+def test_the_installed_command(tmp_path, args, status, text):
+    result = subprocess.run([Path(sys.executable).with_name('fastdata'), *args.split()], cwd=tmp_path, text=True,
+                            capture_output=True)
+    said = result.stderr if status else result.stdout
+    assert result.returncode == status and text in said and (not status or said.count('\n') == 1)
+
+
+def test_clearing_the_cache_spares_other_files(capsys):
+    folder = Path(os.environ['FASTDATA_CACHE'])
+    fastdata.Corpus.from_seqs([[1]]).save(folder / f"a.txt-{'0' * 16}")
+    (folder / 'mine.json').touch()
+    assert not main(['cache', '--clear']) and 'a.txt' in capsys.readouterr().out
+    assert [o.name for o in folder.iterdir()] == ['mine.json']
+
+
+def test_long_work_shows_a_rate_in_a_terminal_and_nothing_in_a_pipe():
+    code = '''
+import time, fastdata
+fastdata.pre_tokenize((time.sleep(2e-4) or 'x' * 300 for _ in range(8192)), fastdata.ByteTextTokenizer())'''
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    subprocess.run([sys.executable, '-c', code], stderr=terminal, check=True)
+    os.write(terminal, b'.')
+    assert b'tokens/s' in os.read(screen, 9999) and python(code).stderr == ''

@@ -1,0 +1,46 @@
+"The layers, the public names and the extras"
+import ast
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+from helpers import python
+
+import fastdata
+
+ROOT = Path(fastdata.__file__).parent
+MAY_IMPORT = dict(common='', corpus='common', order='common', tokenizers='common corpus',
+                  prepare='common corpus tokenizers', tasks='common corpus order', cli='common prepare',
+                  train='common corpus order tokenizers prepare tasks', tutorials='tasks')
+
+
+@pytest.mark.parametrize('path', [o.relative_to(ROOT) for o in sorted(ROOT.rglob('[a-z]*.py'))], ids=str)
+def test_imports_run_one_way(path):
+    layer = path.with_suffix('').parts[0]
+    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding='utf-8'))):
+        if isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith('fastdata.')):
+            target = (*path.parts[:-node.level], *node.module.split('.')) if node.level else node.module.split('.')[1:]
+            assert target[0] in (layer, *MAY_IMPORT[layer].split())
+
+
+def test_public_names_resolve_and_shadow_nothing_of_fastai():
+    theirs = vars(import_module('fastai.text.all'))
+    assert [getattr(fastdata, o).__name__ for o in fastdata.__all__] == fastdata.__all__
+    assert not set(fastdata.__all__) & set(theirs)
+
+
+def test_p25_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():
+    python('''
+import os, sys
+os.environ['PATH'] = ''
+for name in 'tokenizers transformers datasets gigatoken dask distributed accelerate'.split(): sys.modules[name] = None
+import fastdata
+corpus = fastdata.pre_tokenize(['a b', 'c'], fastdata.VocabTokenizer())
+assert corpus.tok.decode(corpus[0]) == 'a b' and not {'torch', 'fastai'} & set(sys.modules)
+from fastdata import *
+assert len(bert_dls(['One.\\nTwo.'] * 20, 16).one_batch()) == 5
+for needs_extra in HFTokenizer, hub_dataset:
+    try: needs_extra('name')
+    except ImportError as e: assert 'hf extra' in str(e)
+    else: raise AssertionError
+''')

@@ -1,0 +1,94 @@
+"Shuffles, buckets, packing and mixing"
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from fastdata import BucketSampler, PadCollate
+from fastdata.order.draws import key_of, shuffled_range
+from fastdata.order.mixing import mixed_rows, mixing_tree
+from fastdata.order.packing import Packing
+
+lengths = st.lists(st.integers(0, 60), min_size=1, max_size=120).map(np.array)
+
+
+@given(st.integers(1, 5000), st.integers(0, 99))
+def test_a_shuffle_is_a_permutation(n, seed):
+    assert sorted(shuffled_range(0, n, n, key_of(seed))) == list(range(n))
+
+
+@pytest.mark.parametrize('n', [7, 100, 5000, 10**7])
+def test_neighbours_in_a_shuffle_are_independent(n):
+    pairs = np.array([shuffled_range(2, 4, n, key_of(seed)) for seed in range(6000)])
+    for values in pairs[:, 0] * min(n, 10) // n, (pairs[:, 1] - pairs[:, 0] - 1) % n * 3 // (n - 1):
+        assert chisquare(np.bincount(values)).pvalue > 1e-3
+
+
+@given(lengths, st.none() | st.integers(1, 9), st.integers(64, 300), st.sampled_from([1, 8]), st.integers(0, 9))
+def test_p26_d16_d17_every_row_comes_once_within_both_limits(lens, bs, budget, multiple, seed):
+    sampler = BucketSampler(lens, bs, budget, True, seed, multiple)
+    for _ in range(3):
+        batches = list(sampler)
+        assert len(batches) == len(sampler) and sorted(sum(batches, [])) == list(range(len(lens)))
+        for batch in batches:
+            assert 0 < len(batch) <= (bs
+                                      or budget) and len(batch) * -(-lens[batch].max() // multiple) * multiple <= budget
+
+
+@pytest.mark.parametrize('lens', [np.arange(100, 356), np.arange(256) % 5 + 1])
+@pytest.mark.parametrize('limit', [dict(bs=8), dict(max_tokens=2000)])
+def test_p27_d15_d23_membership_and_order_change_and_follow_the_seed(lens, limit):
+    if lens.max() == 5 and 'max_tokens' in limit: limit = dict(max_tokens=40)
+    a, b, c = (BucketSampler(lens, shuffle=True, seed=seed, **limit) for seed in (1, 1, 2))
+    first, second = list(a), list(a)
+    b.set_epoch(1)
+    assert list(b) == second and list(c) != first
+    assert len({frozenset(o) for o in first} & {frozenset(o) for o in second}) < len(first) / 3
+    assert [lens[o].max() for o in first] != [lens[o].max() for o in second]
+    assert lens.sum() > 0.9 * sum(lens[o].max() * len(o) for o in first)
+
+
+def test_d23_no_rows_are_no_batches():
+    assert list(BucketSampler([], 4, shuffle=True)) == []
+
+
+def test_d18_d19_collating_keeps_floats_and_leaves_the_rows_alone():
+    rows = [dict(a_score=[0.5], tag=[0], nested=[[1], []]), dict(a_score=[1, 2.5], tag=[], nested=[[2, 3]])]
+    before = repr(rows)
+    batch = PadCollate(dict(tag=-100, nested=7))(rows)
+    assert {k: v.tolist() for k, v in batch.items()} == dict(
+        a_score=[[0.5, 0], [1, 2.5]], tag=[[0], [-100]], nested=[[[1, 7], [7, 7]], [[2, 3], [7, 7]]])
+    assert repr(rows) == before
+    batch = PadCollate(pad_to_multiple=8)([dict(ids=[1] * n, mask=[True] * n, labels=[0., 1., 0.]) for n in (2, 5)])
+    assert [o.shape[1] for o in batch.values()] == [8, 8, 3]
+
+
+@given(lengths.map(lambda o: o + 1), st.integers(61, 130), st.integers(0, 99))
+def test_packing_takes_as_many_rows_as_plain_best_fit(lens, width, key):
+    rooms = []
+    for n in sorted(lens, reverse=True):
+        if not (fits := [o for o in rooms if o >= n]): rooms.append(width - n)
+        else: rooms[rooms.index(min(fits))] -= n
+    packing = Packing(lens, width)
+    rows = np.split(packing.epoch(key), packing.edges[1:-1])
+    assert len(rows) == len(rooms) and sorted(np.concatenate(rows)) == list(range(len(lens)))
+    assert all(0 < lens[o].sum() <= width for o in rows)
+
+
+@pytest.mark.parametrize('n', [200, 5000])
+def test_packing_groups_other_documents_in_each_epoch(n):
+    packing = Packing(np.random.default_rng(0).lognormal(5, 0.8, n).clip(1, 1000).astype(int), 1024)
+    a, b = ({frozenset(o) for o in np.split(packing.epoch(key), packing.edges[1:-1]) if len(o) > 1} for key in (1, 2))
+    assert len(a & b) < len(a) * (0.8 if n == 200 else 0.1)
+
+
+@given(st.lists(st.integers(0, 1000), min_size=1, max_size=20).filter(any), st.sampled_from([0, 10**12]))
+def test_mixing_is_exact_at_every_prefix(weights, first):
+    shares, sizes = np.array(weights) / sum(weights), np.arange(len(weights)) + 5
+    source, passes, row = mixed_rows(mixing_tree(shares), sizes, first + np.arange(3000), 1)
+    counts = (source[:, None] == np.arange(len(shares))).cumsum(0)
+    assert abs(counts - np.arange(1, 3001)[:, None] * shares).max() <= (1.25 if first == 0 else 2.5)
+    for s, size in enumerate(sizes):
+        for finished in np.unique(passes[source == s])[first > 0:-1]:
+            assert sorted(row[(source == s) & (passes == finished)]) == list(range(size))
