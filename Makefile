@@ -7,7 +7,7 @@ export TEXT PAIRS
 # Your own Quarto if there is one, or else conda-forge's
 WITH_QUARTO := $(if $(shell command -v quarto),,micromamba run -p $(QUARTO))
 
-.PHONY: demo test test-models lint check-export export outputs docs bench env quarto
+.PHONY: demo test test-bounds test-models lint check-export export outputs docs bench env quarto
 
 demo: $(VENV)/.core  ## Train on real text (TEXT=path), then on the copy task
 	$(BIN)/python examples/demo.py $${TEXT:+"$$TEXT"}
@@ -15,6 +15,9 @@ demo: $(VENV)/.core  ## Train on real text (TEXT=path), then on the copy task
 test: env  ## The notebooks, then pytest
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test
 	$(BIN)/pytest -q
+
+test-bounds: env  ## The kernels' tests, compiled apart with bounds checks
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds $(BIN)/pytest -q -k 'not distributed and not cluster'
 
 test-models: env  ## Pretrained BERT and T5 judge our batches (downloads 700 MB; TEXT=path for your own English)
 	$(BIN)/pytest -q -s -m models
@@ -29,6 +32,7 @@ check-export: env  ## Fail if fastdata/ is not what the notebooks export
 export: env  ## Notebooks to modules. Numba does not notice a change to a kernel's callees, so its cache goes too.
 	$(BIN)/nbdev-export
 	find fastdata -name '*.nb[ic]' -delete
+	rm -rf $(VENV)/bounds
 
 outputs: export quarto  ## Run the notebooks, store their outputs and remake README.md
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --save

@@ -393,6 +393,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'fastdata/prepare/units.py'),
                                         'fastdata.prepare.units._paragraphs': ( 'prepare/units.html#_paragraphs',
                                                                                 'fastdata/prepare/units.py'),
+                                        'fastdata.prepare.units._passages': ('prepare/units.html#_passages', 'fastdata/prepare/units.py'),
                                         'fastdata.prepare.units.grouped': ('prepare/units.html#grouped', 'fastdata/prepare/units.py'),
                                         'fastdata.prepare.units.plain_texts': ( 'prepare/units.html#plain_texts',
                                                                                 'fastdata/prepare/units.py'),

@@ -115,10 +115,18 @@ def test_the_options_for_ends_and_splits_are_applied(tmp_path):
         dls = fd.lm_dls(['ab'] * 20, 4, tok=fd.ByteTextTokenizer(True, *own), eos=eos)
         assert dls.tok.decode(dls.train_ds.corpus[0], specials=True) == text
     (tmp_path / 'a.txt').write_text('line\n' * 20)
-    assert len(fd.lm_dls(tmp_path / 'a.txt', 4, valid=3).valid_ds.corpus) == 3
+    assert len(fd.lm_dls(tmp_path / 'a.txt', 4, valid=3, unit='line').valid_ds.corpus) == 3
+    with pytest.raises(ValueError, match='this is one text'): fd.lm_dls(tmp_path / 'a.txt', 4, valid=3)
     with pytest.raises(ValueError, match="no column 'nope'"):
         fd.lm_dls(fd.read_and_prepare_data(tmp_path), field='nope')
     with pytest.raises(ValueError, match='multiple of'): fd.lm_dls(['ab'] * 20, 10, layout='texts', pad_to_multiple=8)
+
+
+def test_a_file_gets_the_subwords_of_its_whole_text(tmp_path, pretrained):
+    theirs, ends = pretrained('openai-community/gpt2'), ['\n', '\n\n\n', ' \n', '\n    ']
+    (tmp_path / 'a.txt').write_text(text := ''.join(o + ends[i % 4] for i, o in enumerate(sentences(5000))))
+    corpus = fd.lm_dls(tmp_path, tok=theirs, valid=tmp_path).train_ds.corpus
+    assert len(corpus) > 3 and corpus.tokens.tolist() == [*theirs.encode(text), theirs.eos_token_id]
 
 
 def test_a_vocabulary_sees_only_the_training_split():

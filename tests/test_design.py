@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from helpers import python
+from helpers import listed, python
 
 import fastdata
 
@@ -27,6 +27,14 @@ def test_public_names_resolve_and_shadow_nothing_of_fastai():
     theirs = vars(import_module('fastai.text.all'))
     assert [getattr(fastdata, o).__name__ for o in fastdata.__all__] == fastdata.__all__
     assert not set(fastdata.__all__) & set(theirs)
+
+
+def test_the_task_in_the_contributing_guide_works(capsys):
+    exec((ROOT.parent / 'CONTRIBUTING.md').read_text().split('```python')[1].split('```')[0], names := {})
+    dl = names['dl']
+    resumed = dl.new(num_workers=1)
+    resumed.load_state_dict(dl.state_dict())
+    assert 'target:' in capsys.readouterr().out and listed(resumed) == listed(dl) != listed(dl)
 
 
 def test_p25_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():

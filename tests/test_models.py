@@ -46,8 +46,8 @@ def test_bert_scores_our_masks_as_it_does_the_collators(paragraphs, pretrained):
     theirs = pretrained(name := 'google-bert/bert-base-uncased')
     task = fd.MaskedLMDataset(fd.pre_tokenize([' '.join(o) for o in paragraphs], theirs), WIDTH)
     x, mask, y = batch = sampled(task)
-    reference = tf.DataCollatorForLanguageModeling(theirs)([dict(input_ids=o[m]) for o,
-                                                            m in zip(x.where(y == -100, y), mask)])
+    clean = [dict(input_ids=o[m]) for o, m in zip(x.where(y == -100, y), mask)]
+    reference = tf.DataCollatorForLanguageModeling(theirs)(clean)
     judge('BERT', tf.BertForMaskedLM.from_pretrained(name), task.as_dict(batch), reference)
 
 

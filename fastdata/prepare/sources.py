@@ -147,11 +147,11 @@ class Source:
 
     def texts(self) -> Iterator[Texts]:
         "All the text, in order, in portions of a few megabytes"
-        by_line = self.sentences == 'lines' and self.unit == 'file'
+        parts = self.unit == 'file' and isinstance(self.sentences, str) and self.sentences
         if self.plain:
-            stream: Any = chain.from_iterable(plain_texts(o, self.unit or 'line', by_line) for o in self.files)
+            stream: Any = chain.from_iterable(plain_texts(o, self.unit or 'line', parts) for o in self.files)
         else: stream = (side_by_side(o[:len(self.fields)]) for o in self.columns())
-        if self.sentences is None or by_line: return portions(stream)
+        if self.sentences is None or parts: return portions(stream)
         return (split_sentences(o.strings, self.sentences) for o in portions(stream))
 
     def table(self) -> list[pa.ChunkedArray]:

@@ -8,14 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.kernels import edges_of
-from .files import BLOCK, TextFile, line_ends
+from .files import BLOCK, TextFile, after_last_line, line_ends
 from ..tokenizers.strings import as_strings, pack, unpack
 
 # %% auto #0
@@ -49,6 +49,17 @@ def _paragraphs(file: TextFile) -> Iterator[Texts]:
         data, offsets = unpack(lines.filter(filled))
         if filled.any(): yield Texts(pack(data, offsets[np.r_[opens[filled], True]]))
 
+_PLAIN_BREAK = re.compile(rb'\S\n(?=\S)')
+_LAST_PLAIN_BREAK = re.compile(rb'.*' + _PLAIN_BREAK.pattern, re.DOTALL)
+
+def _passages(file: TextFile) -> Iterator[pa.Array]:
+    "Runs of about 16 kB, cut at line ends with no other whitespace around them, where subwords do not join"
+    for at, block in file.blocks(lambda o: found.end() if (found := _LAST_PLAIN_BREAK.match(o))
+                                 else after_last_line(o)):
+        ends = [0]
+        while found := _PLAIN_BREAK.search(block, ends[-1] + 2**14): ends.append(found.end())
+        yield file.strings(at, block, np.array(ends[1:], int))
+
 def _one_document(file: TextFile, blocks: Iterator[pa.Array]) -> Iterator[Texts]:
     "All `blocks` as sentences of the document that is `file`"
     for i, (strings, following) in enumerate(pairwise(chain([next(blocks, as_strings(['']))], blocks, [None]))):
@@ -56,12 +67,12 @@ def _one_document(file: TextFile, blocks: Iterator[pa.Array]) -> Iterator[Texts]
         yield Texts(strings, (rows == 0) & (i == file.start == 0),
                     (rows == rows[-1]) & (following is None and file.stop is None))
 
-def plain_texts(file: TextFile, unit: str, by_line: bool) -> Iterator[Texts]:
-    "The `unit`s of a text file. With `by_line`, a 'file' comes as its lines, and so may be of any size."
+def plain_texts(file: TextFile, unit: str, parts: Any = None) -> Iterator[Texts]:
+    "The `unit`s of a text file. A 'file' whose `parts` are its 'lines' or 'passages' may be of any size."
     if unit == 'line': return map(Texts, file.lines())
     if unit == 'paragraph': return _paragraphs(file)
     if unit == 'bytes': return _one_document(file, (pack(o, np.array([0, len(o)])) for o in file.raw()))
-    if by_line: return _one_document(file, file.lines())
+    if parts: return _one_document(file, file.lines() if parts == 'lines' else _passages(file))
     whole = [file.strings(at, block, np.empty(0, int)) for at, block in file.blocks(lambda data: 0)]
     return iter([Texts(whole[0] if whole else as_strings(['']))])
 

@@ -90,9 +90,8 @@ def is_share(valid: Any) -> bool:
 def tail_split(corpus: Corpus, valid: float) -> list[Corpus]:
     "The end of `corpus` for validation, from the start of a document, or else of a sequence, if one is near"
     if isinstance(valid, Integral):
-        if corpus.n_docs > int(valid): return corpus.split(valid)
-        cut = cut_points(valid, len(corpus), 'lines')[1]  # as for one file, which is one document
-        return [corpus[:cut], corpus[cut:]]
+        if corpus.n_docs > 1: return corpus.split(valid)
+        raise ValueError(f"valid={valid} counts texts, and this is one text: pass a fraction, or unit='line'")
     total, at = corpus.n_tokens, cut_points(valid, corpus.n_tokens, 'tokens')[1]
     near = corpus.doc_start(at), corpus.seqs.start(corpus.seqs.find(at)), at
     at = next(o for o in near if 2 * (o - at) <= total - at)

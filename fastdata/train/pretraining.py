@@ -23,6 +23,7 @@ from ..tasks.packed import DocumentDataset, PackedDataset
 from ..tasks.t5 import T5Dataset, t5_sizes
 from ..tasks.twin import TwinSequence
 from ..tokenizers.bytes import ByteTextTokenizer
+from ..tokenizers.subwords import HFTokenizer
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_share, ready_corpus, tail_split
 from .loader import expected_world_size
@@ -36,7 +37,8 @@ def _ended(source: Source, tok: Any, eos: bool | None, stream: bool, lines_matte
     own_ends = tok.add_bos or tok.add_eos or source.unit == 'bytes'
     if eos is None: eos = tok.add_eos if own_ends else stream or lines_matter
     if stream and source.plain and not own_ends and source.unit is source.sentences is None:
-        if not lines_matter or _keeps_line_ends(tok): source = source.but(unit='file', sentences='lines')
+        if not lines_matter or _keeps_line_ends(tok):
+            source = source.but(unit='file', sentences='passages' if isinstance(tok, HFTokenizer) else 'lines')
     if eos and tok.end_id is None:
         raise ValueError(f'{tok} has no EOS to put between texts: add one, or pass eos=False')
     return source, tok.with_ends(tok.add_bos, eos)
@@ -67,8 +69,8 @@ def _loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, adap
     if None not in ready and job.reading:
         raise ValueError(f'{sorted(job.reading)} cannot apply to data that is tokenized')
     tok = shared_tokenizer([tok, *(o.tok for o in ready if o)]) or (default_tok if None in ready else None)
-    found = [_corpus(job, part, tok, adapt) if o is None else o.with_tok(o.tok or tok) for part,
-             o in zip(sources, ready)]
+    found = [_corpus(job, part, tok, adapt) if o is None else o.with_tok(o.tok or tok)
+             for part, o in zip(sources, ready)]
     corpora = split(found[0], valid) if is_share(valid) else found
     if unfitted(tok):
         corpora = tok.refit(corpora[:1], corpora[1:])
