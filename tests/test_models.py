@@ -20,7 +20,8 @@ ROWS, WIDTH = 256, 128
 def paragraphs():
     "Lists of sentences. A text with a paragraph on each line, such as WikiText, and a wrapped one both work."
     text = Path(os.environ['TEXT']).read_text() if os.environ.get('TEXT') else '\n\n'.join(sorted(set(topics.values())))
-    parts = text.replace('<unk>', 'thing').split('\n\n' if '\n\n' in text else '\n')
+    # WikiText's marks are so unusual that BERT takes any two texts that share them for one document
+    parts = re.sub(r' @(.)@ |<unk> ', r'\1', text).split('\n\n' if '\n\n' in text else '\n')
     found = [re.split(r'(?<=\.) ', ' '.join(o.split())) for o in parts]
     return [o for o in found if len(o) > 2]
 
