@@ -35,7 +35,7 @@ export: env  ## Notebooks to modules. Numba does not notice a change to a kernel
 	rm -rf $(VENV)/bounds
 
 outputs: export quarto  ## Run the notebooks, store their outputs and remake README.md
-	OMP_NUM_THREADS=1 $(BIN)/nbdev-test --save
+	OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore::FutureWarning $(BIN)/nbdev-test --save
 	$(BIN)/nbdev-clean
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 

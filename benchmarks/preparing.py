@@ -98,7 +98,7 @@ def subwords(text):
         mapped = once(lambda t=theirs: datasets.Dataset.from_dict({'text': lines}).map(
             lambda o: t(o['text'], add_special_tokens=False), batched=True), 4)
         ours = to_store(text, text.path, tok, text.mb) if tok.giga else to_store(text, path, tok, 4)
-        race(f'{short}: file to store', ours, {'`encode_batch_fast` alone': bare}, 'MB/s', 8 if tok.giga else 0.85, 3)
+        race(f'{short}: file to store', ours, {'`encode_batch_fast` alone': bare}, 'MB/s', 8 if tok.giga else 0.85, 7)
         race(f'{short}: file to store', ours, {'`datasets.map`': mapped}, 'MB/s', rounds=3)
         if tok.giga:
             race(f'{short}: file to store', ours,

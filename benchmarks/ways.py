@@ -68,6 +68,7 @@ def texts(text):
         path.write_bytes(raw)
         race(f'`lm_dls` to its first batch, {kind}',
              once(lambda: lm_dls(path, device='cpu').one_batch(), len(raw) / 1e6),
-             {'`read_text` and NumPy': once(lambda: byte_ids(path.read_text().encode()), len(raw) / 1e6)}, 'MB/s')
+             {'`read_text` and NumPy, with no batch': once(lambda: byte_ids(path.read_text().encode()),
+                                                           len(raw) / 1e6)}, 'MB/s')
         race(f'Whole-word masking, {kind}', tokens(mlm_dls(path, whole_word=True, device='cpu').train),
              {"the benchmark's text": usual}, 'Mtok/s', None, 3)

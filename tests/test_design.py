@@ -1,5 +1,7 @@
 "The layers, the public names and the extras"
 import ast
+import json
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -35,6 +37,13 @@ def test_the_task_in_the_contributing_guide_works(capsys):
     resumed = dl.new(num_workers=1)
     resumed.load_state_dict(dl.state_dict())
     assert 'target:' in capsys.readouterr().out and listed(resumed) == listed(dl) != listed(dl)
+
+
+def test_stored_outputs_hold_no_warnings_progress_bars_or_local_paths():
+    for path in (ROOT.parent / 'nbs').rglob('*.ipynb'):
+        for output in (o for cell in json.loads(path.read_bytes())['cells'] for o in cell.get('outputs', ())):
+            text = ''.join(output.get('text', output.get('data', {}).get('text/plain', '')))
+            assert output.get('name') != 'stderr' and not re.search('█|site-packages|/tmp/', text), path
 
 
 def test_p25_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():

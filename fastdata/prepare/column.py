@@ -53,7 +53,8 @@ class _ArrowTokens(pa.ExtensionType):
     def __arrow_ext_deserialize__(cls, storage: pa.DataType, serialized: bytes) -> _ArrowTokens:
         return cls(storage, serialized)
 
-with suppress(pa.ArrowKeyError): pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), b'{}'))
+with suppress(pa.ArrowKeyError): pa.unregister_extension_type('fastdata.tokens')  # as when this module is reloaded
+pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), b'{}'))
 
 # %% ../../nbs/prepare/10_column.ipynb #ef412809
 class TokenArray(ExtensionArray):

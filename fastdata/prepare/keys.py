@@ -51,9 +51,12 @@ def _plain(value: Any, within: tuple = ()) -> Any:
 # %% ../../nbs/prepare/07_keys.ipynb #1f04219e
 def _job(source: Source, tok: Any) -> Any:
     options = {k: v for k, v in vars(source).items() if k not in ('files', 'data', 'name')}
-    try: job = [_plain(options), _plain(getattr(tok, 'split', None)), tok.describe()]
+    try: job = tok.describe() | {'reading': _plain(options), 'function': _plain(getattr(tok, 'split', None))}
     except _Unknowable: return None
-    return xxh3_128(json.dumps(job, sort_keys=True).encode())
+    digest = xxh3_128()
+    for name, value in sorted(job.items()):  # a tokenizer's definition is megabytes of JSON already
+        digest.update(f'\0{name}\0{value if isinstance(value, str) else json.dumps(value, sort_keys=True)}'.encode())
+    return digest
 
 def job_key(source: Source, tok: Any) -> str | None:
     "Identifies the result of tokenizing `source` with `tok`, or None if that cannot be done"

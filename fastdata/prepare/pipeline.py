@@ -24,6 +24,7 @@ from ..corpus.store import beside, check_ours, open_store, store_lock, store_pre
 from .keys import cache_folder, job_key
 from .shards import sharded_pieces
 from .sources import Source
+from .units import portions
 from ..tokenizers.base import TextTokenizer
 from ..tokenizers.bytes import ByteTextTokenizer
 from ..tokenizers.subwords import HFTokenizer
@@ -69,7 +70,7 @@ def _tokenize(source: Source, tok: Any, prefix: Path | None, key: str | None, ex
         tok = tok.fit(tok.count(o.strings for o in (source.texts() if texts is None else texts)))
     shards = beside(prefix or cache_folder() / uuid4().hex, 'shards')
     if executor is None or texts is not None:
-        pieces = (tok.encode_piece(*o) for o in (source.texts() if texts is None else texts))
+        pieces = (tok.encode_piece(*o) for o in portions(source.texts() if texts is None else texts, tok.portion))
     else:
         for old in shards.glob('*'):
             if old.name != key: rmtree(old, ignore_errors=True)

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..common.kernels import edges_of
+from ..common.kernels import edges_of, kernel
 from .files import BLOCK, TextFile, after_last_line, line_ends
 from ..tokenizers.strings import as_strings, pack, unpack
 
@@ -49,15 +49,23 @@ def _paragraphs(file: TextFile) -> Iterator[Texts]:
         data, offsets = unpack(lines.filter(filled))
         if filled.any(): yield Texts(pack(data, offsets[np.r_[opens[filled], True]]))
 
-_PLAIN_BREAK = re.compile(rb'\S\n(?=\S)')
-_LAST_PLAIN_BREAK = re.compile(rb'.*' + _PLAIN_BREAK.pattern, re.DOTALL)
+@kernel
+def _plain_break(data: np.ndarray, at: int, step: int) -> int:
+    "The nearest place from `at`, going by `step`, after a line end with no other whitespace around it; or 0"
+    while 2 <= at < len(data):
+        if data[at - 1] == 10 and data[at - 2] > 32 and data[at] > 32: return at
+        at += step
+    return 0
 
 def _passages(file: TextFile) -> Iterator[pa.Array]:
-    "Runs of about 16 kB, cut at line ends with no other whitespace around them, where subwords do not join"
-    for at, block in file.blocks(lambda o: found.end() if (found := _LAST_PLAIN_BREAK.match(o))
-                                 else after_last_line(o)):
+    "Runs of 16 kB or more, cut at plain line breaks, which no subword spans"
+    def cut(data: bytes) -> int:
+        end = after_last_line(data)
+        return end and (_plain_break(np.frombuffer(data, np.uint8), min(end, len(data) - 1), -1) or end)
+
+    for at, block in file.blocks(cut):
         ends = [0]
-        while found := _PLAIN_BREAK.search(block, ends[-1] + 2**14): ends.append(found.end())
+        while end := _plain_break(np.frombuffer(block, np.uint8), ends[-1] + 2**14, 1): ends.append(end)
         yield file.strings(at, block, np.array(ends[1:], int))
 
 def _one_document(file: TextFile, blocks: Iterator[pa.Array]) -> Iterator[Texts]:
@@ -102,8 +110,8 @@ def _joined(parts: list[Texts]) -> Texts:
     strings, opens, closes = zip(*parts)
     return Texts(pa.concat_arrays(strings), *(None if o[0] is None else np.concatenate(o) for o in (opens, closes)))
 
-def portions(stream: Iterable[Texts]) -> Iterator[Texts]:
-    "The same texts, with small `Texts` joined and large ones cut"
+def portions(stream: Iterable[Texts], least: int = BLOCK // 2) -> Iterator[Texts]:
+    "The same texts, with small `Texts` joined until they have `least` bytes, and large ones cut"
     waiting, size = [], 0
     for texts in stream:
         cuts = [0, len(texts.strings)]
@@ -113,7 +121,7 @@ def portions(stream: Iterable[Texts]) -> Iterator[Texts]:
         for a, b in pairwise(cuts):
             waiting.append(Texts(*(None if o is None else o[a:b] for o in texts)))
             size += waiting[-1].strings.nbytes
-            if size >= BLOCK // 2:
+            if size >= least:
                 yield _joined(waiting)
                 waiting, size = [], 0
     if waiting: yield _joined(waiting)

@@ -158,6 +158,7 @@ class PackedDataset(CausalTask):
         batch: Sequence[Tensor],
         attention: str = 'mask',  # 'mask' suits every model. 'positions' saves it, for models that isolate by those.
     ) -> dict[str, Any]:
+        "Keywords for a transformers causal model, under which no document sees another"
         found = super().as_dict(batch) | dict(position_ids=batch[1].long(), use_cache=False)
         if one_of('attention', attention, 'mask', 'positions') == 'positions': return found
         # Added to the scores, which eager and SDPA attention both understand

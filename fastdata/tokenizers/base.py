@@ -68,6 +68,7 @@ class TextTokenizer(Transform):
     sep, shift, is_lm = '', 0, True  # what joins tokens; what is added to the output of `_ids`
     word_affixes = '', ''  # what goes before and after a word that is encoded on its own
     template = False, False  # whether this tokenizer's models expect a BOS, an EOS
+    portion = 0  # the bytes of text that it needs in one call to reach its full speed
     vocab_size: int
     itos: list[str]
     pad_token_id: int | None

@@ -12,6 +12,7 @@ from copy import deepcopy
 from functools import cached_property, lru_cache
 from importlib.util import find_spec
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ..common.checks import need
 from ..common.kernels import edges_of
+from ..common.threads import in_threads
 from .base import SPELLINGS, TextTokenizer, roles_of
 from .strings import unpack
 
@@ -123,21 +125,24 @@ class HFTokenizer(TextTokenizer):
         "The `gigatoken` engine, or None if it is not used for this tokenizer"
         return _giga(self.spec['definition']) if self.spec['definition'] and not self.spec['split_specials'] else None
 
-    def _rows(self, texts: list[str]) -> list[list[int]]:
-        if not self.spec['definition']: return [self.engine.encode(o, add_special_tokens=False) for o in texts]
-        return [o.ids for o in self.engine.encode_batch_fast(texts, add_special_tokens=False)]
+    @property
+    def portion(self) -> int: return 2**23 if self.giga else 0  # type: ignore[override]  # with less it uses one core
 
-    def _one(self, text: str) -> Any: return self.giga.encode(text) if self.giga else self._rows([text])[0]
+    def _flat(self, texts: list[str]) -> tuple[np.ndarray, list[int]]:
+        if not self.spec['definition']: ids = rows = [self.engine.encode(o, add_special_tokens=False) for o in texts]
+        else:
+            rows = self.engine.encode_batch_fast(texts, add_special_tokens=False)
+            ids = map(attrgetter('ids'), rows)  # type: ignore[assignment]
+        return np.fromiter(chain.from_iterable(ids), np.uint32), list(map(len, rows))
+
+    def _one(self, text: str) -> Any: return self.giga.encode(text) if self.giga else self._flat([text])[0]
 
     def _ids(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         if self.giga and len(texts): return _giga_ids(self.giga, texts)
-        parts = [np.empty(0, np.uint32)]
-        lens: list[int] = []
-        for i in range(0, len(texts), 2**13):
-            rows = self._rows(texts[i:i + 2**13].to_pylist())
-            parts.append(np.fromiter(chain.from_iterable(rows), np.uint32))
-            lens += map(len, rows)
-        return np.concatenate(parts), edges_of(lens)
+        # In two threads, so that the engine has work while Python collects its last results
+        lists = (texts[i:i + 2**12].to_pylist() for i in range(0, len(texts) or 1, 2**12))
+        ids, lens = zip(*in_threads(self._flat, lists, 2 if self.spec['definition'] else 1))
+        return np.concatenate(ids), edges_of(list(chain.from_iterable(lens)))
 
     def _text(self, ids: np.ndarray, errors: str) -> str:
         text = self.engine.decode(ids.tolist(), skip_special_tokens=False)

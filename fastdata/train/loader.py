@@ -15,8 +15,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from fastai.data.core import TfmdDL
-from fastai.torch_core import to_cpu, to_detach
-from fastcore.foundation import L
+from fastai.torch_core import to_detach
 from fasttransform import Pipeline
 from torch import Tensor, from_numpy
 
@@ -24,8 +23,8 @@ from ..common.checks import whole, whole_or_none
 from ..order.draws import Draws, draws_of, key_of
 from ..order.plan import Plan
 from ..tasks.base import Task, torch_seed
-from ..tasks.loss import IGNORE, ScoredLoss, group_is_running, heads
-from .display import Table
+from ..tasks.loss import IGNORE, ScoredLoss, group_is_running
+from .display import ShowsRows
 from .learner import install
 
 # %% auto #0
@@ -56,7 +55,7 @@ def expected_world_size() -> int:
     return dist.get_world_size() if group_is_running() else int(os.environ.get('WORLD_SIZE', 1))
 
 # %% ../../nbs/train/01_loader.ipynb #ce6e0bdb
-class BatchDL(TfmdDL):
+class BatchDL(ShowsRows, TfmdDL):
     "A loader that builds each batch of a task in one call"
     def __init__(
         self,
@@ -97,7 +96,7 @@ class BatchDL(TfmdDL):
         self.seed, self.agreed = torch_seed() if seed is None else whole('seed', seed, 0), seed is not None
         self.max_tokens, self.sort, self.oversize = whole_or_none('max_tokens', max_tokens), sort, oversize
         self.train, self.reader = bool(shuffle or drop_last) if train is None else train, reader
-        self.multiprocessing_context, self.predicted = multiprocessing_context, None
+        self.multiprocessing_context = multiprocessing_context
         self.epoch = self.step = self._skip = 0
         self._plans: dict[tuple, Plan] = {}
         super().__init__(dataset, whole_or_none('bs', bs), shuffle, whole('num_workers', num_workers, 0),
@@ -254,33 +253,5 @@ class BatchDL(TfmdDL):
     def to_detach(self, b: Any, cpu: bool = True, gather: bool = True) -> Any:
         "Never gathers from other ranks, since each validates on all the rows"
         return to_detach(b, cpu, gather=False)
-
-    def decode(self, b: tuple) -> tuple: return to_cpu(self.after_batch.decode(tuple(b)))
-
-    def decode_batch(self, b: tuple, max_n: int = 9, full: bool = True) -> L:
-        "The first rows of `b` as text. Straight after `predict`'s pass, the rows of its item as one answer."
-        task, self.predicted = self.predicted, None
-        samples = list(zip(*self.decode(b)))
-        if task is None or len(samples) != len(task) or not torch.equal(samples[0][0], task[0][0]):
-            return L(self.dataset.decode(o) for o in samples[:max_n])
-        n = task.n_inp
-        samples = [(*o[:n], *(p.argmax(-1) if p.is_floating_point() else p for p in o[n:])) for o in samples]
-        return L([(*task.decode(samples[0][:n]), task.answer(samples))])
-
-    def show_batch(self, b: tuple | None = None, max_n: int = 9, show: bool = True, trunc_at: int = 300) -> Any:
-        "Show inputs and targets as text. With `show=False`, return the `Table`."
-        return self.show_results(self.one_batch() if b is None else b, None, max_n, show, trunc_at)
-
-    def show_results(self, b: tuple, out: Any, max_n: int = 9, show: bool = True, trunc_at: int = 300) -> Any:
-        "As `show_batch`, with the predictions `out` at the scored places"
-        task, batch, rows = self.dataset, self.decode(b), []
-        preds = () if out is None else [o.argmax(-1) if o.is_floating_point() else o for o in to_cpu(heads(out))]
-        for i, sample in zip(range(whole('max_n', max_n)), zip(*batch)):
-            inputs, targets = sample[:task.n_inp], sample[task.n_inp:]
-            rows.append(dict(input=task.show_input(sample)) | (dict(target=task.show_target(sample)) if targets
-                                                               else {}))
-            guess = [p[i].where(y != IGNORE, y) for p, y in zip(preds, targets)] or [p[i] for p in preds]
-            if guess: rows[-1]['prediction'] = task.show_target((*inputs, *guess))
-        return Table(rows, trunc_at).show() if show else Table(rows, trunc_at)
 
 install()

@@ -23,7 +23,6 @@ from ..tasks.packed import DocumentDataset, PackedDataset
 from ..tasks.t5 import T5Dataset, t5_sizes
 from ..tasks.twin import TwinSequence
 from ..tokenizers.bytes import ByteTextTokenizer
-from ..tokenizers.subwords import HFTokenizer
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_share, ready_corpus, tail_split
 from .loader import expected_world_size
@@ -38,7 +37,7 @@ def _ended(source: Source, tok: Any, eos: bool | None, stream: bool, lines_matte
     if eos is None: eos = tok.add_eos if own_ends else stream or lines_matter
     if stream and source.plain and not own_ends and source.unit is source.sentences is None:
         if not lines_matter or _keeps_line_ends(tok):
-            source = source.but(unit='file', sentences='passages' if isinstance(tok, HFTokenizer) else 'lines')
+            source = source.but(unit='file', sentences='lines' if isinstance(tok, VocabTokenizer) else 'passages')
     if eos and tok.end_id is None:
         raise ValueError(f'{tok} has no EOS to put between texts: add one, or pass eos=False')
     return source, tok.with_ends(tok.add_bos, eos)
