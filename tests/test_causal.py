@@ -119,6 +119,7 @@ def test_the_options_for_ends_and_splits_are_applied(tmp_path):
     with pytest.raises(ValueError, match='this is one text'): fd.lm_dls(tmp_path / 'a.txt', 4, valid=3)
     with pytest.raises(ValueError, match="no column 'nope'"):
         fd.lm_dls(fd.read_and_prepare_data(tmp_path), field='nope')
+    with pytest.raises(ValueError, match='eos cannot change'): fd.lm_dls(counting([50]), 4, eos=True)
     with pytest.raises(ValueError, match='multiple of'): fd.lm_dls(['ab'] * 20, 10, layout='texts', pad_to_multiple=8)
 
 

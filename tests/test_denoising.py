@@ -23,7 +23,7 @@ def runs(flags): return [len(list(group)) for chosen, group in groupby(flags) if
 
 def chosen_in(row, n, tok=TOK, **options):
     "The batch for `n` copies of `row`, less CLS and SEP"
-    tok = tok.with_ends(True, False)  # a tokenizer that adds its own ends gets none from the task
+    tok = tok.with_ends(True, True)  # a tokenizer that adds its own ends gets none from the task
     x, _, y = everything(fd.MaskedLMDataset(repeated(row, n, tok), len(row), 'texts', seed=0, **options))
     return x, y
 
@@ -88,7 +88,7 @@ def test_d09_d10_permuting_doubles_the_targets_and_a_rate_of_0_has_none():
                          [None, 'google-bert/bert-base-uncased', 'google-t5/t5-small', 'FacebookAI/roberta-base'])
 def test_p11_d12_the_pieces_of_a_word_go_together(pretrained, name):
     tok = TOK if name is None else fd.HFTokenizer(pretrained(name))
-    tok.add_bos or setattr(tok, 'bos_token_id', tok.start_id or 0)
+    if tok.start_id is None: tok.bos_token_id = 0  # T5 has none for `chosen_in` to ask for
     words = [tok(' ' + o).tolist() for o in 'so unaffable and hyperparameterized here'.split()]
     assert max(map(len, words)) >= 3
     y = chosen_in(sum(words, []), 200, tok, whole_word=True, mask_prob=0.5, replace=(0, 0, 1))[1]

@@ -2,6 +2,7 @@
 import signal
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from fastai.text.all import (
@@ -11,6 +12,7 @@ from fastai.text.all import (
     ClassificationInterpretation,
     CrossEntropyLossFlat,
     DataLoaders,
+    EarlyStoppingCallback,
     Learner,
     MixedPrecision,
     awd_lstm_clas_config,
@@ -180,6 +182,29 @@ def test_p28_accumulating_gives_the_gradient_of_one_large_batch(name, half):
 
     large, small = change(15), change(3, fd.TokenAccumulation(n_batches=5), *[CpuHalf()] * half)
     assert len(task) % 15 and (small - large).norm() < large.norm() * (5e-3 if half else 1e-4)
+
+
+def test_early_stopping_keeps_its_place_in_a_resumed_run(tmp_path):
+    def run(name, fail_at=None):
+        torch.manual_seed(0)
+        dls = fd.classification_dls(sentences(40), label=[0, 1] * 20, bs=8, seq_len=np.int64(20))
+        cbs = [fd.ResumeCallback(tmp_path / name, 2), EarlyStoppingCallback(min_delta=9, patience=3),
+               Callback(before_batch=lambda cb: 1 / (cb.train_iter != fail_at))]
+        learn = quiet(Learner(dls, Bag(dls.train_ds), cbs=cbs))
+        learn.fit(9)
+        return learn.train_iter, learn.model.embed.weight.tolist()
+    for name, step in ('a', 10), ('b', 13):
+        with pytest.raises(ZeroDivisionError): run(name, step)
+    assert run('a') == run('b') == run('unbroken') and run('c')[0] == 20
+
+
+def test_raw_items_get_the_frame_and_the_width_of_training(pretrained):
+    theirs = pretrained('google-bert/bert-base-uncased')
+    for options in {}, dict(layout='texts', eos=True):
+        dls = fd.mlm_dls(sentences(40), 16, tok=theirs, **options)
+        assert dls.test_dl(['a [MASK] b']).one_batch()[0].tolist() == [theirs.encode('a [MASK] b')]
+        assert (dls.one_batch()[0][:, 0] == theirs.cls_token_id).all()
+    assert len(fd.lm_dls(sentences(40), 512, layout='texts').test_dl(['x' * 200]).dataset) == 1
 
 
 RUN = '''

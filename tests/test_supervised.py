@@ -110,6 +110,18 @@ def test_class_ids_and_their_names_are_kept():
     assert fd.classification_dls((['a', 'b'], ['p', 'n']), valid=(['c'], [' p'])).classes == ['n', 'p']
 
 
+def test_class_names_that_are_digits_are_not_taken_for_ids():
+    features = datasets.Features(text=datasets.Value('string'), label=datasets.ClassLabel(names=['0', '10', '1']))
+    table = datasets.Dataset.from_dict(dict(text=['a', 'b', 'c'], label=[0, 1, 2]), features)
+    assert everything(fd.classification_dls(table, valid=table).valid_ds)[2].tolist() == [0, 1, 2]
+
+
+def test_only_ends_that_are_there_are_set_aside():
+    data = fd.Corpus.from_seqs([[2, 7, 1], [7], []], TOK.with_ends(True, True))
+    assert everything(fd.PairDataset(data, data))[3].tolist() == [[7, 1], [7, 1], [1, -100]]
+    assert everything(fd.LabeledDataset(data, [0] * 3))[0].tolist() == [[2, 7, 1], [7, 1, 0], [1, 0, 0]]
+
+
 def test_validation_files_are_never_the_training_files(tmp_path):
     write(tmp_path, 'val', sentences(20), sentences(20))
     assert [len(o.dataset) for o in fd.translation_dls(tmp_path / 'val', ('.en', '.de')).loaders] == [18, 2]

@@ -52,7 +52,8 @@ class Task(Dataset):
 
     def __init__(self, n: int, width: int, tok: Any = None, seed: int | None = None, **options: Any):
         "`n` rows of at most `width`. `options` are the plain values that a resumed run must share."
-        self.n, self.width, self.tok, self.options = n, width, tok, options
+        self.n, self.width, self.tok = n, width, tok
+        self.options = {name: o.item() if isinstance(o, np.generic) else o for name, o in options.items()}
         self.seed, self.epoch, self.loss_func = whole_or_none('seed', seed, 0), 0, ScoredLoss()
         self.pad_id = next((o for o in (tok and tok.pad_token_id, tok and tok.end_id) if o is not None), 0)
 

@@ -19,7 +19,7 @@ from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
 from .loss import IGNORE
-from .rows import documents, fitted, padded, rounded_up, width_multiple
+from .rows import documents, fitted, marked, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/13_labeled.ipynb #40247ccb
 def _distinct(labels: Any) -> tuple[np.ndarray, list]:
@@ -71,8 +71,8 @@ class LabeledDataset(Task):
         (at, n), self.end_id = documents(corpus), tok.end_id if tok and tok.add_eos else -1
         ended = int(self.end_id >= 0)  # the EOS is set aside, so that it survives a cut
         self.at, self.sizes, kept, self.n_overflowed = fitted(
-            at, np.maximum(n - ended, 0), 2**62 if seq_len is None else whole('seq_len', seq_len) - ended, overflow,
-            ('truncate', 'drop', 'raise'))
+            at, n - marked(corpus, at + n - 1, n, self.end_id),
+            2**62 if seq_len is None else whole('seq_len', seq_len) - ended, overflow, ('truncate', 'drop', 'raise'))
         self.y = class_ids(labels, self.classes)[kept] if self.labeled else np.zeros_like(kept)
         self.lens = rounded_up(self.sizes + ended, self.multiple)
         super().__init__(len(kept), int(self.lens.max()), tok, seq_len=seq_len, pad_to_multiple=self.multiple)

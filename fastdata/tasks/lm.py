@@ -45,7 +45,7 @@ class CausalTask(Task):
         "Each item by itself, left open at its end so that a model can go on from it"
         from fastdata.tasks.packed import DocumentDataset
         tok = self.tok and self.tok.with_ends(self.tok.add_bos, False)
-        return DocumentDataset(self.encoded(items, tok), self.width)
+        return DocumentDataset(self.encoded(items, tok), self.options['seq_len'])
 
     @property
     def vocab(self) -> list[str]: return _Tokens(super().vocab, self.tok)

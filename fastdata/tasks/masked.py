@@ -43,13 +43,14 @@ class MaskedTask(Task):
         filled = [o[0].where(o[0] != self.masker.mask_id, o[self.n_inp])[:self._real(o)] for o in samples]
         return self.tok.text(sum((o.tolist() for o in filled), []))
 
-    def with_masks(self, items: Any) -> Corpus:
-        "Raw `items` as a corpus in which a spelled-out mask token is one, even for bytes"
-        mask_id, corpus = self.masker.mask_id, self.encoded(items)
+    def with_masks(self, items: Any, framed: bool = True) -> Corpus:
+        "Raw `items` as a corpus in which a spelled-out mask token is one. If `framed`, the task adds the ends."
+        tok = self.tok.with_ends(False, False) if framed else self.tok
+        mask_id, corpus = self.masker.mask_id, self.encoded(items, tok)
         spelled = [] if mask_id < 0 else self.tok.with_ends(False, False).encode_batch([self.tok.itos[mask_id]])[0]
         if len(spelled) < 2 or isinstance(items, Corpus): return corpus
         old, new = (''.join(map(chr, o)) for o in (spelled, [mask_id]))
-        return Corpus.from_seqs([list(map(ord, ''.join(map(chr, o)).replace(old, new))) for o in corpus], self.tok)
+        return Corpus.from_seqs([list(map(ord, ''.join(map(chr, o)).replace(old, new))) for o in corpus], tok)
 
 # %% ../../nbs/tasks/07_masked.ipynb #aaf6be32
 class MaskedLMDataset(MaskedTask):
@@ -60,7 +61,7 @@ class MaskedLMDataset(MaskedTask):
     def __init__(
         self,
         corpus: Corpus,
-        seq_len: int,  # The width of a row, with CLS and SEP if the tokenizer has them and does not add its own ends
+        seq_len: int,  # The width of a row, with CLS and SEP if the tokenizer has them
         layout: str = 'windows',  # 'windows' over the stream, or 'texts' for one document in each row
         overflow: str = 'split',  # For a longer text: 'split', 'truncate', 'drop' or 'raise'
         pad_to_multiple: int = 1,
@@ -68,9 +69,10 @@ class MaskedLMDataset(MaskedTask):
         **masking: Any,  # Options of `Masker`, such as `mask_prob` and `whole_word`
     ):
         self.corpus, tok, self.multiple = as_corpus(corpus), corpus.tok, width_multiple(pad_to_multiple, seq_len)
-        self.masker, self.ends = Masker(tok, **masking), (tok.cls_token_id, tok.sep_token_id)
-        if None in self.ends or (layout == 'texts' and (tok.add_bos or tok.add_eos)): self.ends = -1, -1
-        self.n_ends = 2 * (self.ends[0] >= 0)
+        self.masker, ends = Masker(tok, **masking), (tok.cls_token_id, tok.sep_token_id)
+        own = (tok.add_bos, tok.add_eos) if layout == 'texts' else (False, False)
+        self.ends: Any = tuple(-1 if None in ends or added else o for o, added in zip(ends, own))
+        self.n_ends = sum(o >= 0 for o in self.ends)
         self.room, width = whole('seq_len', seq_len, self.n_ends + 1) - self.n_ends, int(seq_len)
         if one_of('layout', layout, 'windows', 'texts') == 'texts':
             self.at, self.sizes, _, self.n_overflowed = fitted(*documents(corpus), self.room, overflow)
@@ -94,7 +96,7 @@ class MaskedLMDataset(MaskedTask):
     def from_raw(self, items: Any, targets: Any = None) -> Task:
         "Each item by itself. Without `targets` nothing more is masked, so that a model fills in the item's own masks."
         options: dict = self.options | ({'mask_prob': 0.} if targets is None else {})
-        task = type(self)(self.with_masks(items), layout='texts', **options)
+        task = type(self)(self.with_masks(items, self.n_ends == 2), layout='texts', **options)
         task.labeled = targets is not None
         return task
 

@@ -120,13 +120,13 @@ def _corrupt(x: np.ndarray, lens: np.ndarray, rows: np.ndarray, key: int, flags:
             row[place], row[other] = row[other], row[place]
 
 # %% ../../nbs/tasks/06_masking.ipynb #58cc6608
-def span_odds(max_ngram: int, span_law: str, mean_ngram: float) -> np.ndarray:
+def span_odds(max_ngram: int, span_law: str, mean_span: float) -> np.ndarray:
     "The probability of each span length from 1 to `max_ngram`"
     n = np.arange(1, whole('max_ngram', max_ngram) + 1)
     if one_of('span_law', span_law, 'inverse', 'long', 'geometric') != 'geometric':
         return (1 / n / (1 / n).sum())[::-1 if span_law == 'long' else 1]
-    if not mean_ngram >= 1: raise ValueError(f'mean_ngram must be at least 1, not {mean_ngram!r}')
-    return (1 - 1 / mean_ngram)**(n - 1) * np.where(n < max_ngram, 1 / mean_ngram, 1)  # longer draws are clipped
+    if not mean_span >= 1: raise ValueError(f'mean_span must be at least 1, not {mean_span!r}')
+    return (1 - 1 / mean_span)**(n - 1) * np.where(n < max_ngram, 1 / mean_span, 1)  # longer draws are clipped
 
 def special_id(tok: Any, role: str) -> int:
     "The id of `tok`'s special token for `role`, or an error that says how to add one"
@@ -145,7 +145,7 @@ class Masker:
         whole_word: bool = False,  # Spans are made of words, not of tokens
         max_ngram: int = 1,  # The longest span, in tokens or words
         span_law: str = 'inverse',  # Odds of length n: 'inverse' is 1/n, 'long' is that reversed, or 'geometric'
-        mean_ngram: float = 5.,  # The geometric law's mean, before it is clipped to `max_ngram`
+        mean_span: float = 5.,  # The geometric law's mean, before it is clipped to `max_ngram`
         replace: Sequence[float] = (0.8, 0.1, 0.1),  # The shares that are masked, replaced at random, and kept
         permute: bool = False,  # Choose as many tokens again, and shuffle them
     ):
@@ -155,13 +155,13 @@ class Masker:
             raise ValueError(f'replace must be three shares (mask, random, keep) that add up to 1, not {replace!r}')
         self.mask_id = special_id(tok, 'mask') if shares[0] or tok is None else -1
         self.p_mask, self.p_changed = shares[0], shares[0] + shares[1]
-        self.law = (span_odds(max_ngram, span_law, mean_ngram).cumsum()[:-1] * 2**31).astype(np.int64)
+        self.law = (span_odds(max_ngram, span_law, mean_span).cumsum()[:-1] * 2**31).astype(np.int64)
         starts, ends = tok.word_edges() if whole_word else np.ones((2, tok.vocab_size), bool)
         self.flags = np.append(starts * _STARTS | ends * _ENDS, SPECIAL).astype(np.uint8)  # the last: any unknown id
         self.flags[tok.special_ids] = SPECIAL
         self.ordinary = np.flatnonzero(self.flags != SPECIAL).astype(np.int32)
         self.options = dict(mask_prob=self.rate, whole_word=bool(whole_word), max_ngram=int(max_ngram),
-                            span_law=span_law, mean_ngram=float(mean_ngram), replace=shares, permute=self.permute)
+                            span_law=span_law, mean_span=float(mean_span), replace=shares, permute=self.permute)
 
     def __call__(self, x: np.ndarray, lens: np.ndarray, rows: np.ndarray, key: int) -> np.ndarray:
         "Corrupt the first `lens` tokens of each row of `x` in place, and return the labels"

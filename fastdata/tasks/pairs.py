@@ -15,7 +15,7 @@ from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
 from .loss import IGNORE
-from .rows import padded, rounded_up, width_multiple
+from .rows import marked, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/11_pairs.ipynb #f1c032f4
 class Seq2SeqTask(Task):
@@ -57,8 +57,9 @@ class PairDataset(Seq2SeqTask):
             raise ValueError('Targets need an EOS: use a tokenizer that has one, or pass eos_id=')
         self.eos_id = whole('eos_id', eos_id, 0)
         self.start_id = next(o for o in (start_id, tok and tok.start_id, self.trg_pad) if o is not None)
-        bos, eos = (tok.add_bos, tok.add_eos) if tok else (0, 0)
-        spans = np.stack([src.offsets[:-1], src.lens, trg.offsets[:-1] + bos, np.maximum(trg.lens - bos - eos, 0)])
+        bos = marked(trg, trg.offsets[:-1], trg.lens, tok.start_id if tok and tok.add_bos else -1)
+        eos = marked(trg, trg.offsets[1:] - 1, trg.lens - bos, self.eos_id)
+        spans = np.stack([src.offsets[:-1], src.lens, trg.offsets[:-1] + bos, trg.lens - bos - eos])
         lens = np.maximum(spans[1], spans[3] + 1)
         keep = lens <= (whole_or_none('seq_len', seq_len) or lens.max())
         if not keep.any() or (one_of('overflow', overflow, 'drop', 'raise') == 'raise' and not keep.all()):

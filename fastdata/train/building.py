@@ -43,7 +43,7 @@ class Job:
     def __init__(self, options: dict, tasks: Sequence[Callable], bs: int | None, max_tokens: int | None,
                  seed: int | None, device: Any, reading: Callable = Source):
         takers = dict(reading=_keywords(reading) - {'label'}, task=_keywords(*tasks), own={'valid_bs', 'cache'},
-                      loader=_keywords(BatchDL.__init__) - {'reader', 'train', 'do_setup'})
+                      loader=_keywords(BatchDL.__init__) - {'reader', 'training', 'do_setup'})
         known = set().union(*takers.values())
         if unknown := sorted(set(options) - known):
             raise TypeError(f"Unknown option {unknown[0]!r}. The others here are: {', '.join(sorted(known))}")
@@ -68,7 +68,8 @@ class Job:
         "A shuffled loader for `train`. The `others` are the same in every epoch and whole on every rank."
         fixed: dict = dict(shuffle=False, drop_last=False, rank=0, world_size=1, seed=key_of(self.seed or 0, 'valid'))
         sort = train.lens is not None or None
-        first = BatchDL(train, self.bs, seed=self.seed, train=True, reader=reader, **{'shuffle': True, **self.loader})
+        first = BatchDL(train, self.bs, seed=self.seed, training=True, reader=reader,
+                        **{'shuffle': True, **self.loader})
         rest = (BatchDL(o, self.valid_bs, reader=reader, **{'sort': sort, **self.loader, **fixed}) for o in others)
         return TaskLoaders(first, *rest, device=self.device)
 

@@ -62,7 +62,7 @@ class OwnShards(Callback):
 
     def before_validate(self) -> None:
         dl = _unwrapped(self.dl)
-        self.learn.dl = dl.unsharded() if _ours(dl) and (dl.train or dl.place[1] > 1) else dl
+        self.learn.dl = dl.unsharded() if _ours(dl) and (dl.training or dl.place[1] > 1) else dl
 
 # %% ../../nbs/train/03_learner.ipynb #9aa4e7f5
 class BlockPadding(Callback):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cached_property
 from typing import Any
+from warnings import warn
 
 import numpy as np
 import torch
@@ -68,7 +69,7 @@ class BatchDL(ShowsRows, TfmdDL):
         rank: int | None = None,  # With `world_size`. None: ask torch.distributed.
         world_size: int | None = None,
         sort: bool | None = None,  # Group rows by length. The default is to, when shuffling or under a budget.
-        train: bool | None = None,  # Draw anew in each epoch. The default is to, with `shuffle` or `drop_last`.
+        training: bool | None = None,  # Draw anew in each epoch. The default is to, with `shuffle` or `drop_last`.
         oversize: str = 'raise',  # For a row longer than `max_tokens`: 'raise', 'alone' in a batch, or 'drop'
         device: Any = None,
         num_workers: int = 0,
@@ -95,7 +96,7 @@ class BatchDL(ShowsRows, TfmdDL):
         if seed is None and (world_size or 1) > 1: seed = 0  # ranks that were told their places cannot confer
         self.seed, self.agreed = torch_seed() if seed is None else whole('seed', seed, 0), seed is not None
         self.max_tokens, self.sort, self.oversize = whole_or_none('max_tokens', max_tokens), sort, oversize
-        self.train, self.reader = bool(shuffle or drop_last) if train is None else train, reader
+        self.training, self.reader = bool(shuffle or drop_last) if training is None else training, reader
         self.multiprocessing_context = multiprocessing_context
         self.epoch = self.step = self._skip = 0
         self._plans: dict[tuple, Plan] = {}
@@ -142,12 +143,12 @@ class BatchDL(ShowsRows, TfmdDL):
 
     def _order_key(self) -> int | None:
         shuffled = self.shuffle and not self.dataset.ordered
-        return key_of(self.seed, self.epoch * self.train, 'order') if shuffled else None
+        return key_of(self.seed, self.epoch * self.training, 'order') if shuffled else None
 
     def _this_epoch(self) -> _Epoch:
         task = self.dataset
-        if task.seed is not None: draws = draws_of(task.seed, self.epoch if self.train else task.epoch)
-        else: draws = draws_of(self.seed, self.epoch) if self.train else draws_of(key_of(self.seed, 'valid'), 0)
+        if task.seed is not None: draws = draws_of(task.seed, self.epoch if self.training else task.epoch)
+        else: draws = draws_of(self.seed, self.epoch) if self.training else draws_of(key_of(self.seed, 'valid'), 0)
         return _Epoch(task, self.plan, self._order_key(), self.place[0], draws)
 
     def agree(self) -> None:
@@ -162,7 +163,7 @@ class BatchDL(ShowsRows, TfmdDL):
         return self.after_batch(batch) if self.after_batch.fs.items else batch
 
     def __iter__(self) -> Iterator[tuple]:
-        if self.train: self.agree()
+        if self.training: self.agree()
         self.before_iter()
         epoch = self._passing = self._this_epoch()
         steps = range(self._skip, len(self))
@@ -174,7 +175,7 @@ class BatchDL(ShowsRows, TfmdDL):
                 multiprocessing_context=self.multiprocessing_context))
         for step, batch in zip(steps, batches):
             self.step = step + 1
-            if self.step == steps.stop: self.epoch, self.step = self.epoch + self.train, 0
+            if self.step == steps.stop: self.epoch, self.step = self.epoch + self.training, 0
             yield self._finished(batch)
         self.after_iter()
 
@@ -190,14 +191,17 @@ class BatchDL(ShowsRows, TfmdDL):
 
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
+        if epoch and not self.training and (self.dataset.random or self.dataset.ordered):
+            warn('This loader is the same in every epoch, as for validation: to train, pass training=True',
+                 stacklevel=2)
         if whole('epoch', epoch, 0) != self.epoch: self.epoch, self.step, self._skip = int(epoch), 0, 0
 
     def _identity(self) -> dict:
         plan = self.plan
         return self.dataset.signature | dict(
             global_bs=plan.size, max_tokens=self.max_tokens if plan.whole_batches else None, shuffle=bool(self.shuffle),
-            drop_last=bool(self.drop_last), sort=plan.buckets is not None, train=self.train, oversize=self.oversize,
-            world_size=plan.world_size if plan.whole_batches else None)
+            drop_last=bool(self.drop_last), sort=plan.buckets is not None, training=self.training,
+            oversize=self.oversize, world_size=plan.world_size if plan.whole_batches else None)
 
     def state_dict(self) -> dict:
         "Plain values that say which batch comes next, and of what. They are the same on all ranks."
@@ -220,7 +224,7 @@ class BatchDL(ShowsRows, TfmdDL):
         names = 'bs max_tokens shuffle drop_last seed rank world_size sort oversize device multiprocessing_context'
         settings = {o: getattr(self, o) for o in [*names.split(), 'after_batch', 'reader']}
         settings |= dict(num_workers=self.fake_l.num_workers, do_setup=False)
-        if not {'shuffle', 'drop_last'} & set(changes): settings['train'] = self.train
+        if not {'shuffle', 'drop_last'} & set(changes): settings['training'] = self.training
         if changes.pop('get_idxs', None):  # `get_preds` pins the order, which is ours already, and wants every row
             settings |= self._unsharded()
         if dataset is not None and not isinstance(dataset, Task):

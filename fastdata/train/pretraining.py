@@ -67,6 +67,11 @@ def _loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, adap
     ready = [ready_corpus(o, tok, job.reading) for o in sources]
     if None not in ready and job.reading:
         raise ValueError(f'{sorted(job.reading)} cannot apply to data that is tokenized')
+    if ready[0] is not None and isinstance(adapt, partial):  # its ends are settled, and other splits must follow them
+        ended = bool(ready[0].tok and ready[0].tok.add_eos)
+        if adapt.keywords['eos'] not in (None, ended):
+            raise ValueError(f'The source was tokenized with add_eos={ended}, so eos cannot change that')
+        adapt = partial(adapt, eos=ended)
     tok = shared_tokenizer([tok, *(o.tok for o in ready if o)]) or (default_tok if None in ready else None)
     found = [_corpus(job, part, tok, adapt) if o is None else o.with_tok(o.tok or tok)
              for part, o in zip(sources, ready)]

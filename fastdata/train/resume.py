@@ -15,6 +15,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from fastai.callback.core import Callback, CancelEpochException, CancelFitException
+from fastai.callback.tracker import TrackerCallback
 from fastai.torch_core import get_model
 from fastcore.foundation import L
 
@@ -56,8 +57,17 @@ class ResumeCallback(Callback):
         if not self.started:
             self.started = True
             if self.file.exists(): self._load()
-        if self.resumed and self.epoch < self.resumed['epoch']: raise CancelEpochException()
+        elif not self.resumed and self._trackers(): self._save(self.epoch)
+        if self.resumed:
+            done = self.epoch < self.resumed['epoch']
+            for tracker, kept in zip(self._trackers(), self.resumed['trackers']):
+                vars(tracker).update(kept, run=not done)
+            if done: raise CancelEpochException()
         self.offset = self.dl.step if self.resumed else 0
+
+    def _trackers(self) -> list:
+        "Callbacks such as early stopping. They keep their best figure, and must sit out the epochs that are skipped."
+        return [o for o in self.cbs if isinstance(o, TrackerCallback)]
 
     def _load(self) -> None:
         state = torch.load(self.file, next(self.model.parameters()).device, weights_only=True)
@@ -96,10 +106,12 @@ class ResumeCallback(Callback):
 
     def after_batch(self) -> None:
         self.unsaved += self.stepped
-        if self.stepped and (self.unsaved >= self.every or not self.dl.step): self._save()
+        # With trackers, the end of an epoch is saved after its validation, as the next one starts
+        if self.stepped and (self.unsaved >= self.every if self.dl.step else not self._trackers()):
+            self._save(self.epoch + (not self.dl.step))
         self.stepped = False
 
-    def _save(self) -> None:
+    def _save(self, epoch: int) -> None:
         own = dict(cpu=torch.get_rng_state(), cuda=torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None,
                    hidden=_plain([o.hidden for o in _recurrent(self.model)]))
         ranks, self.unsaved = [own] * (dist.get_world_size() if group_is_running() else 1), 0
@@ -107,7 +119,8 @@ class ResumeCallback(Callback):
             dist.all_gather_object(ranks, own)
             if dist.get_rank(): return
         scaler = getattr(self.learn, 'scaler', None)
-        state = dict(version=1, fit=self.fits_done, n_epoch=self.n_epoch, epoch=self.epoch + (not self.dl.step),
+        trackers = _plain([{k: v for k, v in vars(o).items() if k in ('best', 'wait')} for o in self._trackers()])
+        state = dict(version=1, fit=self.fits_done, n_epoch=self.n_epoch, epoch=epoch, trackers=trackers,
                      pct_train=self.pct_train, train_iter=self.train_iter, loader=self.dl.state_dict(), ranks=ranks,
                      opt=_plain(self.opt.state_dict()), scaler=scaler and scaler.state_dict(),
                      model=get_model(self.model).state_dict())

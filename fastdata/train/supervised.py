@@ -44,12 +44,19 @@ def _framed(tok: Any, default: Any) -> Any:
     tok = default if tok is None else as_tokenizer(tok)
     return tok if tok.add_bos or tok.add_eos else tok.with_ends(*tok.template)
 
-def _classes(job: Job, source: Any, label: Any, columns: list) -> list:
-    "The classes that were given, or that a Hugging Face data set names, or else those found in `columns`"
-    if job.task.get('classes') is not None: return job.task['classes']
+def _class_names(source: Any, label: Any) -> list[str] | None:
+    "The names that the ids in a Hugging Face data set's column `label` stand for"
     features = getattr(source, 'features', None) if hasattr(source, 'with_format') else None
     feature = features[list(features)[find_column(list(features), label, 'The data set')]] if features else None
-    return getattr(getattr(feature, 'feature', feature), 'names', None) or classes_of(*columns)
+    return getattr(getattr(feature, 'feature', feature), 'names', None)
+
+def _named(ids: Any, names: list[str]) -> list:
+    return [names[o] if o in range(len(names)) else str(o) for o in ids]
+
+def _classes(job: Job, source: Any, label: Any, columns: list) -> list:
+    "The classes that were given, or that a Hugging Face data set names, or else those found in `columns`"
+    given = job.task.get('classes')
+    return _class_names(source, label) or classes_of(*columns) if given is None else given
 
 def _is_path(source: Any) -> bool: return isinstance(source, str | os.PathLike)
 
@@ -131,6 +138,7 @@ def _read_tagged(source: Any, with_labels: bool, field: Any, label: Any, reading
     else: raise TypeError('Tagged text must be a CoNLL file, a table, or a tuple of word lists and tag lists')
     if with_labels and len(words) != len(tags):
         raise ValueError(f'There are {len(words)} sentences and {len(tags)} of tags')
+    if with_labels and (names := _class_names(source, label)): tags = [_named(o, names) for o in tags]
     return list(words), list(tags) if with_labels else None
 
 def tagging_dls(
@@ -170,7 +178,8 @@ def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict) -> 
                 raise ValueError(f'{loose[0][0]} in {source} is not in the subfolder of a class')
             return files.but(unit='file').table()[0], pa.array([o[0] for o in names]) if with_labels else None
     if not with_labels: return Source(source, **reading).table()[0], None
-    return tuple(Source(source, label=label, **reading).table())
+    (texts, labels), known = Source(source, label=label, **reading).table(), _class_names(source, label)
+    return texts, pa.array(_named(labels.to_pylist(), known)) if known else labels
 
 def classification_dls(
     source: Any,  # A table, a folder of classes or `(texts, labels)`; or texts or a `Corpus`, with labels in `label`
