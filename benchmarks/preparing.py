@@ -102,7 +102,7 @@ def subwords(text):
         race(f'{short}: file to store', ours, {'`datasets.map`': mapped}, 'MB/s', rounds=3)
         if tok.giga:
             race(f'{short}: file to store', ours,
-                 {'`gigatoken` alone': once(lambda t=tok: t.giga.encode_batch(text.lines), text.mb)}, 'MB/s', 0.85)
+                 {'`gigatoken` alone': once(lambda t=tok: t.giga.encode_batch(text.lines), text.mb)}, 'MB/s', 0.85, 9)
 
 
 START = '''

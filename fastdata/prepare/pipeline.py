@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from shutil import rmtree
 from typing import Any
@@ -18,6 +19,7 @@ from uuid import uuid4
 from fastcore.imports import in_notebook
 from tqdm import tqdm
 
+from ..common.threads import in_threads
 from ..corpus.core import Corpus
 from ..corpus.megatron import Piece
 from ..corpus.store import beside, check_ours, open_store, store_lock, store_prefix
@@ -70,11 +72,12 @@ def _tokenize(source: Source, tok: Any, prefix: Path | None, key: str | None, ex
         tok = tok.fit(tok.count(o.strings for o in (source.texts() if texts is None else texts)))
     shards = beside(prefix or cache_folder() / uuid4().hex, 'shards')
     if executor is None or texts is not None:
-        pieces = (tok.encode_piece(*o) for o in portions(source.texts() if texts is None else texts, tok.portion))
+        run: Any = partial(in_threads, threads=1) if tok.portion else map  # large portions are read meanwhile
+        pieces = run(lambda o: tok.encode_piece(*o), portions(source.texts() if texts is None else texts, tok.portion))
     else:
         for old in shards.glob('*'):
             if old.name != key: rmtree(old, ignore_errors=True)
-        pieces = sharded_pieces(source, tok, executor, shards / (key or uuid4().hex))  # type: ignore[assignment]
+        pieces = sharded_pieces(source, tok, executor, shards / (key or uuid4().hex))
     with ExitStack() as cleanup:
         if prefix is None: cleanup.callback(rmtree, shards, ignore_errors=True)  # nothing could resume from them
         corpus = Corpus.from_pieces(_watched(pieces, source, tok, progress), tok.dtype, tok, prefix, key, overwrite)
