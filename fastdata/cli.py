@@ -13,6 +13,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from shutil import rmtree
 from typing import Any, NoReturn
@@ -123,6 +124,7 @@ def _parser() -> ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     "Run the `fastdata` command and return its exit status"
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, TextIOWrapper): sys.stdout.reconfigure(errors='backslashreplace')
     try: args.run(args)
     except BrokenPipeError: os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt: return 130

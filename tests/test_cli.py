@@ -43,6 +43,15 @@ def test_the_installed_command(tmp_path, args, status, text):
     assert result.returncode == status and text in said and (not status or said.count('\n') == 1)
 
 
+def test_text_is_shown_on_a_terminal_that_knows_only_ascii(tmp_path):
+    fastdata.ByteTextTokenizer().encode_batch(['naïve café']).save(tmp_path / 'a')
+    code = '''
+import sys, fastdata as fd, fastdata.cli
+fd.BatchDL(fd.LMDataset(fd.Corpus.open(sys.argv[1]), 11)).show_batch()
+fastdata.cli.main(['show', sys.argv[1]])'''
+    assert python(code, tmp_path / 'a', env=os.environ | dict(PYTHONIOENCODING='ascii')).stdout.count(r'a\xefve') == 3
+
+
 def test_clearing_the_cache_spares_other_files(capsys):
     folder = Path(os.environ['FASTDATA_CACHE'])
     fastdata.Corpus.from_seqs([[1]]).save(folder / f"a.txt-{'0' * 16}")

@@ -6,6 +6,7 @@
 __all__ = ['Table', 'ShowsRows']
 
 # %% ../../nbs/train/00_display.ipynb #270fe861
+import sys
 from html import escape
 from typing import Any
 
@@ -39,7 +40,8 @@ class Table:
 
     def show(self) -> None:
         "Display the table in the way that suits where we are"
-        if not in_ipython(): return print(self)
+        encoding = getattr(sys.stdout, 'encoding', None) or 'utf-8'
+        if not in_ipython(): return print(repr(self).encode(encoding, 'backslashreplace').decode(encoding))
         from IPython.display import display
         display(self)
 
