@@ -115,8 +115,7 @@ class Source:
         "Whether it can be read again at no great cost, as a generator, a pipe or a download cannot"
         return all(o.path.is_file() for o in self.files) if self.files else isinstance(self.data, Sized)
 
-    def _raw_columns(self, file: TextFile | None) -> Iterator[list]:
-        names = self.fields + ([] if self.label is None else [self.label])
+    def _raw_columns(self, file: TextFile | None, names: list) -> Iterator[list]:
         if file is None: return _memory_columns(self.data, names)
         if not file.path.is_file(): raise ValueError(f'{file.path} is a pipe: a table must be saved to a file first')
         if self.format_of(file) == 'csv': return csv_columns(file, names, self.quoted, self.header)
@@ -139,7 +138,7 @@ class Source:
         names = self.fields + ([] if self.label is None else [self.label])
         for file in self.files or [None]:  # type: ignore[list-item]
             row, where = 0, f' in {file.path}' + ' (after its first parts)' * bool(file.start) if file else ''
-            for columns in self._raw_columns(file):
+            for columns in self._raw_columns(file, names):
                 if len(columns) != len(names): raise ValueError(f'{self.name} does not have the columns {names}')
                 yield [self._checked(column, f'{name!r}{where}', row, i < len(self.fields))
                        for i, (name, column) in enumerate(zip(names, columns))]

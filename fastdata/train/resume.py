@@ -43,7 +43,7 @@ class ResumeCallback(Callback):
     def __init__(
         self,
         file: str | os.PathLike,  # All ranks must be able to read it. Rank 0 writes it.
-        every: int = 1000,  # Optimizer steps between saves. The end of each epoch is saved too.
+        every: int = 1000,  # Optimizer steps between saves. There is also one between epochs.
     ):
         self.file, self.every, self.fits_done = Path(file).expanduser(), whole('every', every), 0
 
