@@ -69,7 +69,7 @@ def _show(args: Namespace) -> None:
         print(f"{i}\t{shown!r}{' ...' * (len(ids) < len(corpus[i]))}")
 
 def _cache(args: Namespace) -> None:
-    from fastdata.prepare.keys import cache_folder
+    from fastdata.prepare.cache import cache_folder
     ours = re.compile(r'.*-[0-9a-f]{16}\.(bin|idx|json)|\..*\.fastdata-(lock|new|draft|shards)')
     entries = sorted(o for o in cache_folder().glob('*') if ours.fullmatch(o.name))
     print(cache_folder())

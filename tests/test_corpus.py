@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fastdata import ByteTextTokenizer, Corpus, LMDataset
 from fastdata.corpus.bounds import Bounds
-from fastdata.corpus.core import read
+from fastdata.corpus.stream import read
 
 documents = st.lists(st.lists(st.lists(st.integers(0, 70_000), max_size=5), max_size=3), min_size=2, max_size=8)
 
@@ -90,6 +90,7 @@ def test_p37_a_batch_reads_as_little_of_a_large_index_as_of_a_small_one(tmp_path
         stored, asked = Corpus.open(tmp_path / str(n)), []
         with monkeypatch.context() as patch:
             patch.setattr(Bounds, 'spans', lambda self, rows, f=Bounds.spans: asked.append(len(rows)) or f(self, rows))
+            patch.setattr(Bounds, 'span', lambda self, row, f=Bounds.span: asked.append(1) or f(self, row))
             LMDataset(stored.split(0.1)[0], 8).batch([0, 5])
         return sum(asked)
     assert 0 < entries_read(100) == entries_read(10_000) < 20

@@ -49,6 +49,21 @@ def test_p01_p17_plain_text_reads_alike_however_it_is_saved_or_divided(tmp_path_
         assert serial_and_in_parts(path, block, size, unit='paragraph') == paragraphs
 
 
+@given(st.lists(st.text('a é\n\n\r\ufeff', max_size=9), min_size=1, max_size=5).filter(lambda o: 'a' in ''.join(o)),
+       st.sampled_from(['line', 'paragraph', 'file']), st.sampled_from([None, 'lines']))
+def test_small_files_read_together_as_they_do_one_by_one(tmp_path_factory, texts, unit, sentences):
+    folder, tok = tmp_path_factory.mktemp('small'), ByteTextTokenizer(add_bos=True, add_eos=True)
+    for i, text in enumerate(texts): (folder / f'{i}.txt').write_bytes(text.encode())
+    together = pre_tokenize(folder, tok, unit=unit, sentences=sentences)
+    with patch.object(files.RawFile, 'small', False): apart = pre_tokenize(folder, tok, unit=unit, sentences=sentences)
+    assert rows_of(together) == rows_of(apart) and together.docs.tolist() == apart.docs.tolist()
+
+
+def test_half_a_character_is_not_made_whole_by_the_next_file(tmp_path):
+    for name, data in ('a.txt', b'one\ncaf\xc3'), ('b.txt', b'\xa9'): (tmp_path / name).write_bytes(data)
+    with pytest.raises(ValueError, match='a.txt, line 2: the byte 0xC3'): read(tmp_path)
+
+
 @given(st.lists(st.text('ab é\n",;\t'), min_size=1), st.sampled_from(',;\t'), st.sampled_from(['\n', '\r\n']),
        st.sampled_from(['', 'My data\n', 'Title, 2027\n\n']), st.integers(3, 40), st.integers(1, 40))
 def test_tables_read_as_the_csv_module_wrote_them(tmp_path_factory, texts, sep, end, title, block, size):
@@ -159,3 +174,20 @@ def test_conll_reads_alike_however_it_is_saved(tmp_path, sep, gap, end):
     lines = [f'-DOCSTART-{sep}O', gap, f'Ann{sep}PER', f'#{sep}O', gap, gap, f'#1{sep}NUM']
     (tmp_path / 'a').write_bytes(end.join(lines).encode('utf-8-sig'))
     assert read_conll(tmp_path / 'a') == ([['Ann', '#'], ['#1']], [['PER', 'O'], ['NUM']])
+
+
+@given(st.lists(st.lists(st.tuples(st.text('#aé=', min_size=1, max_size=3), st.sampled_from(['O', 'B-X'])), min_size=1),
+                min_size=1).filter(lambda o: not o[0][0][0].startswith('#')),
+       st.sampled_from(['\t', ' ', ' \t ', '   ']), st.sampled_from(['', '# sent_id = 1 a\n', '-DOCSTART- O\n\n']))
+def test_conll_gives_back_the_sentences_that_were_written(tmp_path_factory, sentences, sep, above):
+    path = tmp_path_factory.mktemp('conll') / 'a'
+    path.write_bytes('\n'.join(above + ''.join(sep.join(o) + '\n' for o in rows) for rows in sentences).encode())
+    assert read_conll(path) == tuple([[o[i] for o in rows] for rows in sentences] for i in (0, 1))
+
+
+def test_conll_u_skips_comments_and_the_lines_for_ranges_and_empty_nodes(tmp_path):
+    rows = ['# text = im Haus', *('\t'.join([*o.split('/'), *'______']) for o in
+                                  ['1-2/im/_/_', '1/in/in/ADP', '2/dem/der/DET', '2.1/x/x/X', '3/Ha us/Haus/NOUN'])]
+    (tmp_path / 'a').write_text('\n'.join([*rows, '', *rows]))
+    assert read_conll(tmp_path / 'a', 1, 3) == ([['in', 'dem', 'Ha us']] * 2, [['ADP', 'DET', 'NOUN']] * 2)
+    with pytest.raises(ValueError, match='is CoNLL-U'): read_conll(tmp_path / 'a')

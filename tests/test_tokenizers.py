@@ -138,3 +138,21 @@ def test_a_store_keeps_a_vocabulary_but_not_a_function(tmp_path):
     corpus = Corpus.open(tmp_path / 'a')
     assert corpus.tok.decode(np.array(corpus[0])) == 'a b'
     with pytest.raises(ValueError, match='not kept in a store'): corpus.tok('a-b')
+
+
+@pytest.mark.parametrize('name, by_table', [(GPT2, True), (ROBERTA, True), (BERT, True), ('google-t5/t5-small', True),
+                                            ('FacebookAI/xlm-roberta-base', True), ('google-t5/t5-small', False)])
+def test_subwords_decode_any_ids_as_their_engine_does(pretrained, name, by_table):
+    from tokenizers import Tokenizer, decoders
+    theirs, rng = Tokenizer.from_str(pretrained(name).backend_tokenizer.to_str()), random.Random(0)
+    theirs.add_tokens(['中 文', "n't"])
+    if not by_table: theirs.decoder = decoders.Sequence([decoders.Replace('▁', ' '), decoders.Fuse(), decoders.Strip()])
+    ours = HFTokenizer(theirs)
+    assert (ours.marks.spellings(theirs, 1) is not None) == by_table
+    pools = range(300), range(ours.vocab_size), range(ours.vocab_size - 3, ours.vocab_size)
+    rows = [[rng.choice(rng.choice(pools)) for _ in range(i % 7)] for i in range(3000)]
+    rows += [list(range(ours.vocab_size)), *rows_of(ours.encode_batch(AWKWARD[:500]))]
+    assert [ours.decode(o, specials=True) for o in rows] == theirs.decode_batch(rows, skip_special_tokens=False)
+    assert ours.decode([ours.end_id, 900, -100, 10**9]) == theirs.decode([900]) + ours.sep + '\ufffd'
+    with pytest.raises(ValueError, match='no id -1'): ours.decode([-1], errors='strict')
+    assert len(pickle.dumps(ours)) < 2 * len(theirs.to_str().encode())

@@ -10,22 +10,29 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..common.kernels import frozen, kernel
+from ..common.arrays import frozen
+from ..common.kernels import leaf
 
 # %% auto #0
 __all__ = ['Bounds']
 
 # %% ../../nbs/corpus/00_bounds.ipynb #24d9073b
-@kernel
+@leaf
+def _span(marks: np.ndarray, sizes: np.ndarray, end: int, shift: int, lo: int, hi: int, row: int) -> tuple[int, int]:
+    "The start and length of `row`. The start is -1 if the row or its entry is bad."
+    if row < 0 or row >= len(marks): return -1, 0
+    a, b = marks[row], marks[row + 1] if row + 1 < len(marks) else end
+    if a < 0 or b < a or b > end or (len(sizes) and np.int64(sizes[row]) << shift != b - a): return -1, 0
+    a, b = min(max(a >> shift, lo), hi), min(max(b >> shift, lo), hi)
+    return a - lo, b - a
+
+@leaf
 def _spans(marks: np.ndarray, sizes: np.ndarray, end: int, shift: int, lo: int, hi: int, rows: np.ndarray,
            out: np.ndarray) -> int:
     "Write each row's start and length to `out`. Returns the place of the first bad row, or -1."
     for i, row in enumerate(rows):
-        if row < 0 or row >= len(marks): return i
-        a, b = marks[row], marks[row + 1] if row + 1 < len(marks) else end
-        if a < 0 or b < a or b > end or (len(sizes) and np.int64(sizes[row]) << shift != b - a): return i
-        a, b = min(max(a >> shift, lo), hi), min(max(b >> shift, lo), hi)
-        out[0, i], out[1, i] = a - lo, b - a
+        out[0, i], out[1, i] = _span(marks, sizes, end, shift, lo, hi, np.int64(row))
+        if out[0, i] < 0: return i
     return -1
 
 # %% ../../nbs/corpus/00_bounds.ipynb #d4b83c8e
@@ -37,7 +44,7 @@ class Bounds:
     lo: int
     hi: int
     shift: int = 0
-    sizes: np.ndarray = field(default_factory=lambda: frozen(np.empty(0, np.int32)))  # Stored lengths, to check against
+    sizes: np.ndarray = field(default_factory=frozen(np.empty(0, np.int32)).view)  # Stored lengths, to check against
     name: str = 'The index'
     known_edges: np.ndarray | None = None  # What `edges` gives, if it is at hand
 
@@ -49,17 +56,26 @@ class Bounds:
 
     def __len__(self) -> int: return len(self.marks)
 
+    def _error(self, row: int) -> Exception:
+        if 0 <= row < len(self): return ValueError(f'{self.name} is damaged near entry {row}')
+        return IndexError(f'Row {row} is out of range: there are {len(self)}')
+
+    def span(self, row: int) -> tuple[int, int]:
+        "The start of `row` and its length"
+        found = _span(self.marks, self.sizes, self.end, self.shift, self.lo, self.hi, row)
+        if found[0] < 0: raise self._error(row)
+        return found
+
     def spans(self, rows: np.ndarray) -> np.ndarray:
         "The starts of `rows` and their lengths"
         out = np.empty((2, len(rows)), np.int64)
         bad = _spans(self.marks, self.sizes, self.end, self.shift, self.lo, self.hi, rows, out)
-        if bad < 0: return out
-        if 0 <= rows[bad] < len(self): raise ValueError(f'{self.name} is damaged near entry {rows[bad]}')
-        raise IndexError(f'Row {rows[bad]} is out of range: there are {len(self)}')
+        if bad >= 0: raise self._error(rows[bad])
+        return out
 
     def start(self, row: int) -> int:
         "Where `row` starts; for the row after the last, where that one ends"
-        return self.hi - self.lo if row == len(self) else int(self.spans(np.array([row]))[0, 0])
+        return self.hi - self.lo if row == len(self.marks) else self.span(row)[0]
 
     def edges(self) -> np.ndarray:
         "Every start, and the end"

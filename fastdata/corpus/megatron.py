@@ -10,7 +10,7 @@ import mmap
 import os
 from collections.abc import Iterable
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from shutil import copyfileobj
 from struct import Struct
@@ -19,13 +19,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..common.kernels import edges_of, frozen
+from ..common.arrays import edges_of, frozen
 from ..common.threads import in_threads
 from .bounds import Bounds
 
 # %% ../../nbs/corpus/01_megatron.ipynb #ffa73d87
 _DTYPES = {1: 'u1', 2: 'i1', 3: '<i2', 4: '<i4', 5: '<i8', 8: '<u2'}
+_CODES = {np.dtype(name): code for code, name in _DTYPES.items()}
 
+@lru_cache
 def token_dtype(highest: int, lowest: int = 0) -> np.dtype:
     "The narrowest storable type that holds the ids from `lowest` to `highest`"
     for name in ('u1', 'i1', 'u2', 'i2', 'i4', 'i8'):
@@ -34,7 +36,7 @@ def token_dtype(highest: int, lowest: int = 0) -> np.dtype:
 
 def narrowed(ids: np.ndarray, dtype: Any) -> np.ndarray:
     "`ids` as `dtype`, which must hold every one of them"
-    if np.dtype(dtype).str not in {np.dtype(o).str for o in _DTYPES.values()}:
+    if np.dtype(dtype) not in _CODES:
         raise ValueError(f'Tokens cannot be {np.dtype(dtype)}: use uint8, int8, uint16, int16, int32 or int64')
     if len(ids) and not np.can_cast(ids.dtype, dtype):
         for value in int(ids.min()), int(ids.max()):
@@ -80,7 +82,7 @@ def write_pair(pieces: Iterable[Piece], dtype: np.dtype, data: BinaryIO, index: 
             part.seek(0)
             copyfileobj(part, index, 2**20)
     index.seek(0)
-    index.write(_HEADER.pack(MAGIC, 1, next(k for k, v in _DTYPES.items() if v == dtype), n, n_docs + 1))
+    index.write(_HEADER.pack(MAGIC, 1, _CODES[dtype], n, n_docs + 1))
 
 # %% ../../nbs/corpus/01_megatron.ipynb #2cb90025
 def mapped(file: BinaryIO) -> np.ndarray:
@@ -123,5 +125,5 @@ def read_pair(data: np.ndarray, index: np.ndarray, prefix: str) -> tuple[np.ndar
     found = data.view(dtype), seqs, Bounds.of(docs, name)
     for bounds in found[1:]:
         rows = np.arange(min(len(bounds), 2**12))
-        bounds.spans(np.r_[rows, len(bounds) - 1 - rows])
+        for part in rows, len(bounds) - 1 - rows: bounds.spans(part)
     return found

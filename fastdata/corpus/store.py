@@ -48,10 +48,10 @@ def is_store(path: Any) -> bool:
     with suppress(OSError, TypeError, ValueError): return _starts_with(_current(store_prefix(path), '.idx'), MAGIC)
     return False
 
-def is_store_file(path: Path) -> bool:
+def is_store_file(path: str) -> bool:
     "Whether `path` is one of a store's files, going by its contents"
-    if path.suffix == '.json': return _starts_with(path, json.dumps(dict(format=_FORMAT)).encode()[:-1])
-    return path.suffix in _EXTS and is_store(path)
+    if path.endswith('.json'): return _starts_with(Path(path), json.dumps(dict(format=_FORMAT)).encode()[:-1])
+    return path.endswith(_EXTS) and is_store(path)
 
 # %% ../../nbs/corpus/02_store.ipynb #e778de11
 def _seal(*files: np.ndarray) -> str:

@@ -8,7 +8,8 @@ __all__ = ['Packing']
 # %% ../../nbs/order/03_packing.ipynb #f0e0bd66
 import numpy as np
 
-from ..common.kernels import edges_of, kernel
+from ..common.arrays import edges_of
+from ..common.kernels import kernel
 from .draws import below, by_length, key_of, shuffle_ties
 
 # %% ../../nbs/order/03_packing.ipynb #a1dacc46

@@ -18,10 +18,11 @@ from torch import Tensor, from_numpy
 from torch.utils.data import Dataset, default_collate
 from xxhash import xxh3_64
 
+from ..common.arrays import IGNORE, integers
 from ..common.checks import whole, whole_or_none
-from ..corpus.core import Corpus, integers
+from ..corpus.core import Corpus
 from ..order.draws import Draws, draws_of
-from .loss import IGNORE, ScoredLoss
+from .loss import ScoredLoss
 
 # %% auto #0
 __all__ = ['torch_seed', 'as_corpus', 'Task']

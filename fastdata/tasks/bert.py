@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import IGNORE
+from ..common.buffers import buffer
 from ..common.checks import one_of, whole
-from ..common.kernels import buffer, kernel
-from ..corpus.core import Corpus, read
+from ..common.kernels import kernel
+from ..corpus.core import Corpus
+from ..corpus.stream import read
 from ..order.draws import Draws, below, draw
 from .base import Task, as_corpus
-from .loss import IGNORE
 from .masked import MaskedTask
 from .masking import Masker, special_id
 from .samples import sample_map

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from fastcore.foundation import L
 
+from ..common.arrays import IGNORE
 from ..common.checks import whole
 from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
-from .loss import IGNORE
 from .rows import documents, fitted, marked, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/13_labeled.ipynb #40247ccb

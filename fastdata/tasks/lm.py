@@ -14,12 +14,14 @@ import numpy as np
 from torch import Tensor, from_numpy
 from torch.nn.functional import pad
 
+from ..common.arrays import IGNORE
+from ..common.buffers import buffer
 from ..common.checks import whole
-from ..common.kernels import buffer, leaf
-from ..corpus.core import Corpus, read
+from ..common.kernels import leaf
+from ..corpus.core import Corpus
+from ..corpus.stream import read
 from ..order.draws import Draws
 from .base import Task, as_corpus
-from .loss import IGNORE
 
 # %% ../../nbs/tasks/03_lm.ipynb #c96c83de
 class _Tokens(list):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..common.arrays import IGNORE
 from ..common.checks import one_of, whole
 from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
 from .lm import causal_keywords
-from .loss import IGNORE
 from .masking import Masker
 from .rows import documents, fitted, padded, rounded_up, width_multiple
 

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import IGNORE
+from ..common.buffers import buffer
 from ..common.checks import fraction, one_of, whole
-from ..common.kernels import buffer, kernel, leaf
+from ..common.kernels import kernel, leaf
 from ..order.draws import below, draw, uniform
-from .loss import IGNORE
 
 # %% ../../nbs/tasks/06_masking.ipynb #cc9e4a7e
 SPECIAL, _STARTS, _ENDS = 1, 2, 4

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from ..common.buffers import buffer
 from ..common.checks import whole
-from ..common.kernels import buffer, kernel
+from ..common.kernels import kernel
 from ..corpus.core import shared_tokenizer
 from ..order.draws import Draws, draw, draws_of
 from ..order.mixing import mixed_rows, mixing_tree

@@ -13,14 +13,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.arrays import IGNORE, ranges
+from ..common.buffers import buffer
 from ..common.checks import one_of, whole
-from ..common.kernels import buffer, kernel, leaf
-from ..corpus.core import Corpus, ranges, read
+from ..common.kernels import kernel, leaf
+from ..corpus.core import Corpus
+from ..corpus.stream import read
 from ..order.draws import Draws, key_of
 from ..order.packing import Packing
 from .base import Task, as_corpus
 from .lm import CausalTask
-from .loss import IGNORE
 from .rows import documents, fitted, longest, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/04_packed.ipynb #4d1ec715

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import IGNORE
 from ..common.checks import one_of, report, whole, whole_or_none
 from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
-from .loss import IGNORE
 from .rows import marked, padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/11_pairs.ipynb #f1c032f4

@@ -10,9 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import ranges
+from ..common.buffers import buffer
 from ..common.checks import one_of, report, whole
-from ..common.kernels import buffer, kernel, leaf
-from ..corpus.core import Corpus, ranges, read
+from ..common.kernels import kernel, leaf
+from ..corpus.core import Corpus
+from ..corpus.stream import read
 
 # %% ../../nbs/tasks/02_rows.ipynb #7f94a682
 @leaf

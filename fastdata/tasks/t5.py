@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import IGNORE
+from ..common.buffers import buffer
 from ..common.checks import fraction, one_of, whole
-from ..common.kernels import buffer, kernel
-from ..corpus.core import Corpus, read
+from ..common.kernels import kernel
+from ..corpus.core import Corpus
+from ..corpus.stream import read
 from ..order.draws import Draws, draw
 from .base import Task, as_corpus
-from .loss import IGNORE
 from fastdata.tasks.masking import (
     FIRST,
     LONGEST_WORD,

@@ -14,13 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..common.arrays import IGNORE, edges_of, ranges
+from ..common.buffers import buffer
 from ..common.checks import report, whole_or_none
-from ..common.kernels import buffer, edges_of, kernel
-from ..corpus.core import Corpus, ranges
+from ..common.kernels import kernel
+from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task
 from .labeled import class_ids, classes_of
-from .loss import IGNORE
 from .rows import padded, rounded_up, width_multiple
 
 # %% ../../nbs/tasks/14_tagging.ipynb #5200dc20

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import IGNORE
+from ..common.buffers import buffer
 from ..common.checks import whole
-from ..common.kernels import buffer, kernel
+from ..common.kernels import kernel
 from ..corpus.core import Corpus
 from ..order.draws import Draws, draw, draws_of, permuted
 from .base import Task, torch_seed
 from .lm import CausalTask
-from .loss import IGNORE
 from .packed import DocumentDataset
 
 # %% ../../nbs/tasks/05_twin.ipynb #2c9e9926

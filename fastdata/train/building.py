@@ -20,8 +20,8 @@ from ..corpus.core import Corpus, shared_tokenizer
 from ..corpus.shares import cut_points
 from ..corpus.store import is_store, store_lock
 from ..order.draws import key_of
+from ..prepare.cache import cache_prefix
 from ..prepare.frames import token_column
-from ..prepare.keys import cache_prefix
 from ..prepare.pipeline import pre_tokenize
 from ..prepare.sources import Source
 from ..tasks.base import Task

@@ -12,8 +12,9 @@ import torch
 from fastai.callback.core import Callback, CancelBatchException
 from torch import Tensor
 
+from ..common.arrays import IGNORE
 from ..common.checks import whole_or_none
-from ..tasks.loss import IGNORE, ScoredLoss, n_scored, token_losses
+from ..tasks.loss import ScoredLoss, n_scored, token_losses
 from .loader import BatchDL
 
 # %% ../../nbs/train/04_callbacks.ipynb #e6fae542

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..common.arrays import IGNORE
 from ..common.checks import whole
-from ..tasks.loss import IGNORE
 from ..tasks.rows import rounded_up
 
 # %% ../../nbs/train/09_collate.ipynb #fd1ce458

@@ -15,8 +15,9 @@ from fastai.torch_core import to_cpu
 from fastcore.foundation import L
 from fastcore.imports import in_ipython
 
+from ..common.arrays import IGNORE
 from ..common.checks import whole
-from ..tasks.loss import IGNORE, heads
+from ..tasks.loss import heads
 
 # %% ../../nbs/train/00_display.ipynb #5f2151d0
 def _visible(text: str, limit: int) -> str:

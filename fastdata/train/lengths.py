@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.pyplot import subplots
 
-from ..corpus.core import integers
+from ..common.arrays import integers
 from ..order.buckets import Buckets
 from ..order.draws import shuffled_range
 

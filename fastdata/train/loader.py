@@ -20,11 +20,12 @@ from fastai.torch_core import to_detach
 from fasttransform import Pipeline
 from torch import Tensor, from_numpy
 
+from ..common.arrays import IGNORE
 from ..common.checks import whole, whole_or_none
 from ..order.draws import Draws, draws_of, key_of
 from ..order.plan import Plan
 from ..tasks.base import Task, torch_seed
-from ..tasks.loss import IGNORE, ScoredLoss, group_is_running
+from ..tasks.loss import ScoredLoss, group_is_running
 from .display import ShowsRows
 from .learner import install
 

@@ -12,7 +12,8 @@ from typing import Any
 from fastai.learner import Metric
 from torch import Tensor, as_tensor
 
-from ..tasks.loss import IGNORE, ScoredLoss, heads, n_scored, token_losses
+from ..common.arrays import IGNORE
+from ..tasks.loss import ScoredLoss, heads, n_scored, token_losses
 
 # %% ../../nbs/train/02_metrics.ipynb #3f990fb4
 class _Ratio(Metric):

@@ -22,8 +22,8 @@ from ..order.draws import key_of, shuffled_range
 from ..prepare.conll import read_conll
 from ..prepare.parallel import filled_pairs, parallel_paths, read_parallel
 from ..prepare.pipeline import as_tokenizer, unfitted
-from ..prepare.records import find_column
 from ..prepare.sources import Source
+from ..prepare.tables import find_column
 from ..tasks.labeled import LabeledDataset, classes_of
 from ..tasks.pairs import PairDataset
 from ..tasks.tagging import TaggingDataset, flattened
@@ -173,7 +173,7 @@ def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict) -> 
         return as_strings(source[0]), as_arrow(source[1], 'label', kinds=object)
     if _is_path(source) and os.path.isdir(root := os.path.abspath(os.path.expanduser(source))):
         if (files := Source(root, **reading)).plain:
-            names = [o.path.relative_to(root).parts for o in files.files]
+            names = [o.path[len(root):].lstrip(os.sep).split(os.sep) for o in files.files]
             if with_labels and (loose := [o for o in names if len(o) < 2]):
                 raise ValueError(f'{loose[0][0]} in {source} is not in the subfolder of a class')
             return files.but(unit='file').table()[0], pa.array([o[0] for o in names]) if with_labels else None
