@@ -16,12 +16,13 @@ _MODULES = {
     'prepare.pipeline': 'pre_tokenize',
     'tasks.base': 'Task',
     'tasks.bert': 'BertDataset',
+    'tasks.causal': 'DocumentDataset',
     'tasks.labeled': 'LabeledDataset',
     'tasks.lm': 'LMDataset',
     'tasks.loss': 'ScoredLoss rank_weight',
     'tasks.masked': 'JointLMDataset MaskedLMDataset',
     'tasks.mixed': 'MixedDataset',
-    'tasks.packed': 'DocumentDataset PackedDataset',
+    'tasks.packed': 'PackedDataset',
     'tasks.pairs': 'PairDataset',
     'tasks.t5': 'T5Dataset',
     'tasks.tagging': 'TaggingDataset',
@@ -30,15 +31,18 @@ _MODULES = {
     'tokenizers.subwords': 'HFTokenizer',
     'tokenizers.vocab': 'Vocab',
     'tokenizers.words': 'VocabTokenizer',
-    'train.callbacks': 'MaskTargCallback TokenAccumulation',
+    'train.accumulation': 'TokenAccumulation',
+    'train.classification': 'classification_dls',
     'train.collate': 'PadCollate',
+    'train.copying': 'MaskTargCallback twin_dls',
     'train.hf': 'HFModel',
     'train.lengths': 'plot_lengths',
     'train.loader': 'BatchDL',
     'train.metrics': 'MaskedAccuracy TokenLoss TokenPerplexity bpc',
-    'train.pretraining': 'bert_dls lm_dls mlm_dls t5_dls twin_dls',
+    'train.pretraining': 'bert_dls lm_dls mlm_dls t5_dls',
     'train.resume': 'ResumeCallback',
-    'train.supervised': 'classification_dls tagging_dls translation_dls',
+    'train.tagging': 'tagging_dls',
+    'train.translation': 'translation_dls',
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 __all__ = sorted(_HOMES)
@@ -54,12 +58,13 @@ if TYPE_CHECKING:
     from .prepare.pipeline import pre_tokenize
     from .tasks.base import Task
     from .tasks.bert import BertDataset
+    from .tasks.causal import DocumentDataset
     from .tasks.labeled import LabeledDataset
     from .tasks.lm import LMDataset
     from .tasks.loss import ScoredLoss, rank_weight
     from .tasks.masked import JointLMDataset, MaskedLMDataset
     from .tasks.mixed import MixedDataset
-    from .tasks.packed import DocumentDataset, PackedDataset
+    from .tasks.packed import PackedDataset
     from .tasks.pairs import PairDataset
     from .tasks.t5 import T5Dataset
     from .tasks.tagging import TaggingDataset
@@ -68,15 +73,18 @@ if TYPE_CHECKING:
     from .tokenizers.subwords import HFTokenizer
     from .tokenizers.vocab import Vocab
     from .tokenizers.words import VocabTokenizer
-    from .train.callbacks import MaskTargCallback, TokenAccumulation
+    from .train.accumulation import TokenAccumulation
+    from .train.classification import classification_dls
     from .train.collate import PadCollate
+    from .train.copying import MaskTargCallback, twin_dls
     from .train.hf import HFModel
     from .train.lengths import plot_lengths
     from .train.loader import BatchDL
     from .train.metrics import MaskedAccuracy, TokenLoss, TokenPerplexity, bpc
-    from .train.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls, twin_dls
+    from .train.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls
     from .train.resume import ResumeCallback
-    from .train.supervised import classification_dls, tagging_dls, translation_dls
+    from .train.tagging import tagging_dls
+    from .train.translation import translation_dls
 
 
 def __getattr__(name: str) -> Any:

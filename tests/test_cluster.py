@@ -1,15 +1,16 @@
 "Tokenizing on a real Dask cluster of processes, and on a process pool"
 import os
 import signal
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from distributed import Client, LocalCluster
 
-from fastdata import ByteTextTokenizer, pre_tokenize
+from fastdata import ByteTextTokenizer, VocabTokenizer, pre_tokenize
 from fastdata.cli import main
 
 TOK = ByteTextTokenizer(add_eos=True)
@@ -69,3 +70,9 @@ def test_the_command_line_and_data_in_memory(tmp_path, job, client):
     assert same(tmp_path) and (tmp_path / 'serial.json').read_bytes() == (tmp_path / 'shared.json').read_bytes()
     pre_tokenize(iter(job[0].read_text().splitlines(True)), TOK, job[2], executor=client)
     assert same(tmp_path)
+
+
+def test_an_executor_gets_the_work_of_a_one_shot_source_that_needs_a_vocabulary():
+    with ThreadPoolExecutor(1) as pool, patch.object(pool, 'submit', wraps=pool.submit) as submit:
+        corpus = pre_tokenize(iter(['a b', 'b']), VocabTokenizer(), executor=pool)
+    assert submit.called and [corpus.tok.decode(o) for o in corpus] == ['a b', 'b']

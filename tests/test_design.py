@@ -2,7 +2,9 @@
 import ast
 import json
 import re
+from graphlib import TopologicalSorter
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,25 @@ def test_imports_run_one_way(path):
         if isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith('fastdata.')):
             target = (*path.parts[:-node.level], *node.module.split('.')) if node.level else node.module.split('.')[1:]
             assert target[0] in (layer, *MAY_IMPORT[layer].split())
+
+
+def test_no_modules_import_each_other_and_each_has_a_notebook():
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text(encoding='utf-8'))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                yield path.parents[node.level - 1].joinpath(*node.module.split('.')).with_suffix('.py')
+    graph = {o: set(imported(o)) for o in ROOT.rglob('[a-z]*.py')}
+    notebooks = {ROOT / o.relative_to(ROOT.parent / 'nbs').with_name(f'{o.stem[3:]}.py')
+                 for o in (ROOT.parent / 'nbs').rglob('[0-9]*.ipynb')}
+    assert set(TopologicalSorter(graph).static_order()) == set(graph) <= notebooks
+
+
+def test_the_one_call_loaders_share_their_options():
+    for name in (o for o in fastdata.__all__ if o.endswith('_dls')):
+        found = signature(getattr(fastdata, name)).parameters
+        assert {'seq_len', 'valid'} <= set(found), name
+        shared = ['bs', 'max_tokens', 'seed', 'device'] + ['tok'] * (name != 'twin_dls')
+        assert [found[o].default for o in shared] == [None] * len(shared), name
 
 
 def test_public_names_resolve_and_shadow_nothing_of_fastai():

@@ -241,3 +241,12 @@ def test_a_run_killed_in_mid_epoch_ends_with_the_same_weights(tmp_path):
     for kind in 'lstm', 'masked':
         torch.testing.assert_close(*(torch.load(tmp_path / o / f'{kind}.weights') for o in ('killed', 'unbroken')),
                                    rtol=0, atol=0)
+
+
+@pytest.mark.parametrize('name', ['masked', 'mixed', 'twin'])
+def test_a_learners_training_loader_moves_on_even_if_it_does_not_shuffle(name):
+    task, seen = TASKS[name](), {True: [], False: []}
+    watch = Callback(before_batch=lambda self: seen[self.training].append(self.xb[0].tolist()))
+    learn = Learner(DataLoaders(fd.BatchDL(task, seed=0), fd.BatchDL(task, seed=0)), Bag(task), cbs=watch)
+    with learn.no_bar(), learn.no_logging(): learn.fit(2)
+    assert seen[True][0] != seen[True][1] and seen[False][0] == seen[False][1] not in seen[True]

@@ -211,3 +211,12 @@ def test_batches_go_to_the_device():
 def test_batches_reach_a_gpu_intact():
     gpu, cpu = (fd.twin_dls(512, 640, seed=0, device=o).train for o in ('cuda', 'cpu'))
     assert listed(list(gpu)) == listed(cpu)
+
+
+def test_set_epoch_moves_an_unshuffled_loader_but_never_onto_the_training_rows():
+    train, valid = DataLoaders.from_dsets(TASKS['twin'](), TASKS['twin'](), bs=37, dl_type=fd.BatchDL, seed=0).loaders
+    fixed, rows = fd.twin_dls(8, 20).valid, []
+    for epoch in range(3):
+        for dl in train, valid, fixed: dl.set_epoch(epoch)
+        rows += [frozenset(map(tuple, dl.one_batch()[0].tolist())) for dl in (train, valid, fixed)]
+    assert len(set(rows[2::3])) == 1 and len(frozenset.union(*rows)) == 6 * 37 + 2

@@ -1,7 +1,10 @@
 "Shuffles, buckets, packing and mixing"
+from itertools import cycle
+
 import numpy as np
 import pytest
-from hypothesis import given
+import torch
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
@@ -62,6 +65,36 @@ def test_d18_d19_collating_keeps_floats_and_leaves_the_rows_alone():
     assert repr(rows) == before
     batch = PadCollate(pad_to_multiple=8)([dict(ids=[1] * n, mask=[True] * n, labels=[0., 1., 0.]) for n in (2, 5)])
     assert [o.shape[1] for o in batch.values()] == [8, 8, 3]
+
+
+def nested(depth): return st.lists(nested(depth - 1), max_size=3) if depth else st.integers(1, 9)
+
+
+@given(st.integers(1, 3).flatmap(lambda n: st.tuples(st.just(n), st.lists(nested(n), min_size=1, max_size=4))),
+       st.sampled_from([int, float]), st.lists(st.sampled_from([list, np.array, torch.tensor]), min_size=1))
+def test_collating_pads_any_nesting_of_lists_arrays_and_tensors(drawn, number, kinds):
+    (depth, rows), kinds = drawn, cycle(kinds)
+
+    def given_as(value, n): return [given_as(o, n - 1) for o in value] if n > 1 else next(kinds)([*map(number, value)])
+
+    def padded(value, shape):
+        if not shape: return value or -1
+        return [padded(o, shape[1:]) for o in [*(value or []), *[None] * shape[0]][:shape[0]]]
+
+    shape, level = [], [rows]
+    for _ in range(depth + 1): shape, level = [*shape, max(map(len, level), default=0)], sum(level, [])
+    assume(level)
+    found = PadCollate({'x': -1})([{'x': given_as(o, depth)} for o in rows])['x']
+    assert found.tolist() == padded(rows, shape) and found.is_floating_point() == (number is float)
+
+
+def test_collating_keeps_types_and_leaves_other_things_alone():
+    def column(*values): return PadCollate()([{'x': o} for o in values])['x']
+    assert column(np.ones((2, 5), 'f2'), np.ones((3, 5), 'f2')).dtype == torch.float16
+    assert column(torch.ones(2, 4), torch.ones(1, 5)).sum((1, 2)).tolist() == [8, 5]
+    assert column(torch.tensor(1), torch.tensor(2)).tolist() == [1, 2] and column([0.5], [1]).dtype == torch.float32
+    assert column([1], [None]) == [[1], [None]] and column([], []).shape == (2, 0)
+    with pytest.raises(ValueError, match='different depths'): column([1], [[1]])
 
 
 @given(lengths.map(lambda o: o + 1), st.integers(61, 130), st.integers(0, 99))

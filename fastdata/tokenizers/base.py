@@ -15,6 +15,7 @@ import pyarrow as pa
 from fasttransform import Transform
 
 from ..common.arrays import as_array
+from ..common.checks import imported
 from ..common.kernels import kernel
 from ..corpus.core import Corpus
 from ..corpus.megatron import Piece, token_dtype
@@ -22,7 +23,7 @@ from .strings import as_strings
 from .tokens import SPELLINGS, TokenSet, sentinels_of
 
 # %% auto #0
-__all__ = ['tensor_maker', 'titled', 'TextTokenizer']
+__all__ = ['tensor_maker', 'TextTokenizer']
 
 # %% ../../nbs/tokenizers/03_base.ipynb #6ce643c5
 @kernel
@@ -47,12 +48,6 @@ def tensor_maker(is_lm: bool) -> Any:
     from torch import from_numpy
     kind = LMTensorText if is_lm else TensorText
     return lambda ids: from_numpy(ids).as_subclass(kind)
-
-@cache
-def titled() -> Any:
-    "fastai's string that can show itself"
-    from fastai.torch_core import TitledStr
-    return TitledStr
 
 # %% ../../nbs/tokenizers/03_base.ipynb #88a33b13
 class TextTokenizer(TokenSet, Transform):
@@ -141,7 +136,7 @@ class TextTokenizer(TokenSet, Transform):
         return tensor_maker(self.is_lm)(out)
 
     def decodes(self, ids: Any, specials: bool = False, errors: str = 'replace') -> Any:
-        array, kind = as_array(ids), titled() if hasattr(ids, 'cpu') else str
+        array, kind = as_array(ids), imported('fastai.torch_core:TitledStr') if hasattr(ids, 'cpu') else str
         if array.ndim < 2: return kind(self.text(array, specials, errors))
         if array.ndim == 2: return [kind(self.text(row, specials, errors)) for row in array]
         return [self.decode(part, specials=specials, errors=errors) for part in ids]

@@ -20,18 +20,18 @@ _SILENT, _ABSENT = 1, 2
 @kernel
 def _spell(ids: np.ndarray, edges: np.ndarray, data: np.ndarray, table: np.ndarray, skip: int) -> np.ndarray:
     "The bytes of the runs between `edges`, which become positions among them. `table` is as `Speller` makes it."
-    unknown, size, lo = np.uint64(len(table) - 1), 0, edges[0]
+    unknown, size, lo = np.uint64(len(table) - 1), 0, max(edges[0], 0)
     for token in ids: size += table[min(np.uint64(token), unknown), 2] - table[min(np.uint64(token), unknown), 0]
     out, k, edges[0] = np.empty(size, np.uint8), np.uint64(0), 0
     for run in range(1, len(edges)):
-        later = np.uint64(0)
-        for token in ids[lo:edges[run]]:
+        later, hi = np.uint64(0), max(edges[run], lo)
+        for token in ids[lo:hi]:
             entry = min(np.uint64(token), unknown)
             if token == IGNORE or table[entry, 3] & skip: continue
             for j in range(np.uint64(table[entry, later]), np.uint64(table[entry, later + np.uint64(1)])):
                 out[k], k = data[j], k + np.uint64(1)
             later = np.uint64(1)
-        lo, edges[run] = edges[run], k
+        lo, edges[run] = hi, k
     return out[:k]
 
 # %% ../../nbs/tokenizers/01_spelling.ipynb #bd02dcc2
