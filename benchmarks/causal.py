@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 from fastdata import BatchDL, ByteTextTokenizer, Corpus, LMDataset, MixedDataset, PackedDataset, lm_dls, twin_dls
 
 from .inputs import byte_ids, megatron_store
+from .plain import Twins
 from .timing import BS, SL, looping, once, race, row
 
 
@@ -66,25 +67,14 @@ def lm(text):
     race('Batches from a store', stored, {'batches from memory': held}, 'Mtok/s', 0.9, 9)
 
 
-class PlainTwins(torch.utils.data.Dataset):
-    "The copy task as one would write it by hand"
-    def __len__(self): return 12800
-
-    def __getitem__(self, i):
-        w = torch.randint(1, 128, (SL // 2,))
-        w[0] = 0
-        x = torch.cat([w, w])
-        return x, x.roll(-1)
-
-
 def stock(dataset):
     "A contender that goes through fastai's stock loader"
     return looping(DataLoaders.from_dsets(dataset, bs=BS, device='cpu', num_workers=0).train, BS * SL / 1e6)
 
 
 def twin(text):
-    race('`twin_dls`', tokens(twin_dls(SL, bs=BS, device='cpu').train), {'item by item': stock(PlainTwins())}, 'Mtok/s',
-         20)
+    race('`twin_dls`', tokens(twin_dls(SL, bs=BS, device='cpu').train), {'item by item': stock(Twins(12800, SL))},
+         'Mtok/s', 20)
 
 
 def pack(text):

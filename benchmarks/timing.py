@@ -1,7 +1,9 @@
 "Timing contenders in turn, and printing ratios of medians"
-from itertools import chain, count
+from collections.abc import Callable
+from itertools import chain, count, cycle
 from statistics import median
 from time import perf_counter
+from typing import NamedTuple
 
 BS, SL = 64, 512
 
@@ -53,3 +55,33 @@ def race(job, ours, peers, unit, target=1, rounds=5):
     mine, limits = rates.pop('ours'), {name: rates.pop(name) for name in peers if name.startswith('limit')}
     if rates: row(job, mine, best := max(rates, key=rates.get), rates[best], unit, target)
     for name, rate in limits.items(): row(job, mine, name, rate, unit)
+
+
+class Case(NamedTuple):
+    "One line of the sweep"
+    feature: str
+    way: str
+    peer: str
+    contenders: Callable  # Gives functions that do the job once: 'ours', 'peer', and perhaps 'hand' and 'copy'
+
+
+def each(f, items):
+    "A function that calls `f` on the next of some of `items`"
+    return map(f, cycle(items[::len(items) // 200 + 1])).__next__
+
+
+def ratios(jobs):
+    "Our seconds for a call, and how many times that each other job takes, as medians over rounds taken in turn"
+    def timed(job):
+        n, start = 0, perf_counter()
+        while (elapsed := perf_counter() - start) < 0.01:
+            job()
+            n += 1
+        return elapsed / n
+
+    def rounds(n): return [{name: timed(job) for name, job in jobs.items() if job} for _ in range(n)]
+    def medians(): return {name: median(o[name] for o in found) for name in found[0]}
+
+    found = rounds(3 if max(rounds(1)[0].values()) > 0.05 else 5)
+    if 2 / 3 < medians()['peer'] / medians()['ours'] < 1.5: found += rounds(6 * len(found))  # a close race needs more
+    return {name: o if name == 'ours' else o / medians()['ours'] for name, o in medians().items()}

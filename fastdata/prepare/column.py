@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -66,10 +66,10 @@ class TokenArray(ExtensionArray):
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> TokenArray:
         if isinstance(scalars, cls): return scalars.copy()
-        rows = list(scalars)
-        missing = np.array([is_scalar(o) and pd.isna(o) for o in rows], bool)
+        rows = list(scalars.tolist() if hasattr(scalars, 'isna') else scalars)
+        missing = pd.isna(np.fromiter(rows, object, len(rows)))
         is_lm = getattr(dtype, 'is_lm', not any(type(o).__name__ == 'TensorText' for o in rows[:1]))
-        return cls(Corpus.from_seqs([] if gone else o for o, gone in zip(rows, missing)), is_lm, missing)
+        return cls(Corpus.from_seqs([[] if gone else o for o, gone in zip(rows, missing.tolist())]), is_lm, missing)
 
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence[TokenArray]) -> TokenArray:
@@ -110,6 +110,10 @@ class TokenArray(ExtensionArray):
             return tensor_maker(self.is_lm)(self.corpus[key].astype(np.int64))
         key = check_array_indexer(self, key)
         return TokenArray(self.corpus[key], self.is_lm, None if self.missing is None else self.missing[key])
+
+    def __iter__(self) -> Iterator:
+        make = tensor_maker(self.is_lm)
+        for ids, gone in zip(self.corpus, self.isna().tolist()): yield None if gone else make(ids.astype(np.int64))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         rows = np.atleast_1d(np.arange(len(self))[key if is_integer(key) else check_array_indexer(self, key)])

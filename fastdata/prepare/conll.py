@@ -37,6 +37,18 @@ def _cells(data: np.ndarray, offsets: np.ndarray, tabs: np.ndarray) -> tuple[np.
     return out[:size], starts[:n + 1], firsts
 
 # %% ../../nbs/prepare/18_conll.ipynb #288060c2
+@kernel
+def _tabs(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    "For each line: 2 if it has a tab between two cells, 1 if it has one only at an end, or else 0"
+    found = np.zeros(len(offsets) - 1, np.uint8)
+    for line in range(len(found)):
+        text = parted = tab = inner = False
+        for byte in data[offsets[line]:offsets[line + 1]]:
+            tab, parted, inner = tab | (byte == 9), parted | text & (byte == 9), inner | parted & (byte > 32)
+            text |= byte > 32
+        found[line] = np.uint8(tab) + np.uint8(inner)
+    return found
+
 def _marks(values: pa.Array) -> np.ndarray: return values.to_numpy(zero_copy_only=False)
 
 class _Lines:
@@ -44,10 +56,9 @@ class _Lines:
     def __init__(self, file: TextFile):
         lines = as_strings(pa.chunked_array(list(file.lines()), pa.large_string()))
         gaps = _marks(pc.or_(pc.utf8_is_space(lines), pc.starts_with(lines, '-DOCSTART-')))
-        hashed, tabs = _marks(pc.starts_with(lines, '#')), _marks(pc.match_substring(lines, '\t'))
-        inner, plain = _marks(pc.match_substring(pc.ascii_trim(lines, ' \t\n'), '\t')), ~gaps & ~hashed
-        tabbed = 2 * np.count_nonzero(inner & plain) > np.count_nonzero(plain)
-        data, offsets, firsts = _cells(*unpack(lines), (tabs | hashed) & tabbed)
+        hashed, tabs = _marks(pc.starts_with(lines, '#')), _tabs(*unpack(lines))
+        tabbed = 2 * np.count_nonzero(tabs[~gaps & ~hashed] == 2) > np.count_nonzero(~gaps & ~hashed)
+        data, offsets, firsts = _cells(*unpack(lines), ((tabs > 0) | hashed) & tabbed)
         self.cells, self.firsts, self.widths = pack(data, offsets), firsts[:-1], np.diff(firsts) * ~gaps
         self.hashed = ~gaps
         self.hashed[~gaps] = _marks(pc.starts_with(self.column(0, ~gaps), '#'))

@@ -10,6 +10,7 @@ import os
 from codecs import BOM_UTF8, iterdecode, lookup
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from io import BytesIO, TextIOWrapper
 from os.path import expanduser, isfile, splitext
 from stat import S_ISREG
 from typing import Any
@@ -99,7 +100,7 @@ class TextFile(RawFile):
 
     def blocks(self, cut: Callable[[bytes], int] = after_last_line) -> Iterator[tuple[int, memoryview]]:
         "Runs of whole records, with their positions. `cut` says where the last whole record of its bytes ends."
-        at, waiting, size, enough = 0, [], 0, 0
+        at, waiting, size, enough = 0, [], 0, BLOCK // 2
         for piece in self.pieces():
             waiting.append(piece)
             size += len(piece)
@@ -108,7 +109,7 @@ class TextFile(RawFile):
             if end := cut(data): yield at, memoryview(data)[:end]
             at, waiting, size = at + end, [data[end:]], size - end
             if size > MAX_RECORD: raise self.error(at, "a record passes the limit of 1 GiB: use a smaller unit")
-            enough = min(4 * size, MAX_RECORD + 1)  # a long record is searched a few times, not once per piece
+            enough = min(max(4 * size, BLOCK // 2), MAX_RECORD + 1)  # a long record is not searched once per piece
         if size: yield at, memoryview(b''.join(waiting))
 
     def place(self, position: int) -> str:
@@ -146,7 +147,9 @@ class TextFile(RawFile):
 # %% ../../nbs/prepare/01_files.ipynb #4c26e94f
 def read_lines(path: str | os.PathLike, encoding: str = 'utf-8') -> list[str]:
     "The lines of a text file, with their line ends. `.gz`, `.bz2`, `.zst` and `.xz` files are decompressed."
-    lines: list[str] = []
-    for block in TextFile(expanduser(path), encoding).lines(): lines += block.to_numpy(zero_copy_only=False).tolist()
+    file, lines = TextFile(expanduser(path), encoding), list[str]()
+    for at, block in file.blocks():
+        try: lines += TextIOWrapper(BytesIO(block), 'utf-8', newline='\n').readlines()
+        except UnicodeDecodeError: file.decoded(at, block)  # which names the line
     if not lines: raise ValueError(f'{path} is empty')
     return lines

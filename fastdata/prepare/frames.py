@@ -30,10 +30,10 @@ def token_column(df: pd.DataFrame) -> TokenArray:
     if not column.corpus.n_tokens: raise ValueError("The column 'tokenized' holds no tokens")
     return column
 
-def _frame(corpus: Corpus, is_lm: bool, **before: Any) -> pd.DataFrame:
+def _frame(corpus: Corpus, is_lm: bool, sums: bool = True, **before: Any) -> pd.DataFrame:
     offsets = corpus.offsets
-    columns = dict(tokenized=TokenArray(corpus, is_lm), lens=np.diff(offsets), lens_cum_sum=offsets[1:].copy())
-    return pd.DataFrame(before | columns, copy=False)
+    columns = before | dict(tokenized=TokenArray(corpus, is_lm), lens=np.diff(offsets))
+    return pd.DataFrame(columns | dict(lens_cum_sum=offsets[1:].copy()) if sums else columns, copy=False)
 
 def _chunks(corpus: Corpus, seq_length: int) -> Corpus:
     offsets = np.append(np.arange(0, corpus.n_tokens, whole('seq_length', seq_length)), corpus.n_tokens)
@@ -45,7 +45,7 @@ def convert_data_to_seq_length(
 ) -> pd.DataFrame:
     "Join the `tokenized` column and cut it into equal rows. Returns `tokenized` and `lens`."
     column = token_column(df)
-    return _frame(_chunks(column.corpus, seq_length), column.is_lm)[['tokenized', 'lens']]
+    return _frame(_chunks(column.corpus, seq_length), column.is_lm, sums=False)
 
 # %% ../../nbs/prepare/16_frames.ipynb #7dbcc0bd
 def read_and_prepare_data(

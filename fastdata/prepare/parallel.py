@@ -9,7 +9,7 @@ __all__ = ['parallel_paths', 'read_parallel', 'filled_pairs']
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
+from os.path import expanduser, isfile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,13 +19,12 @@ from .files import CODECS, TextFile
 from ..tokenizers.strings import as_strings
 
 # %% ../../nbs/prepare/17_parallel.ipynb #c830c901
-def parallel_paths(stem: str | os.PathLike, exts: Sequence[str]) -> list[Path | None]:
+def parallel_paths(stem: str | os.PathLike, exts: Sequence[str]) -> list[str | None]:
     "The file, compressed or not, for `stem` with each of `exts`; None where there is none"
     if isinstance(exts, str) or len(exts) != 2:
         raise ValueError(f"exts must be a pair such as ('.en', '.de'): {exts!r}")
-    names = [[Path(f'{stem}{dot}{ext}{packed}').expanduser() for dot in ('', '.') for packed in ('', *CODECS)]
-             for ext in exts]
-    return [next(filter(Path.is_file, o), None) for o in names]
+    names = [[f'{expanduser(stem)}{dot}{ext}{packed}' for dot in ('', '.') for packed in ('', *CODECS)] for ext in exts]
+    return [next(filter(isfile, o), None) for o in names]
 
 def _lines(file: TextFile) -> pa.Array:
     lines = as_strings(pa.chunked_array(list(file.lines()), pa.large_string()))
@@ -36,7 +35,7 @@ def read_parallel(stem: str | os.PathLike, exts: Sequence[str], encoding: str = 
     "The lines of the two files `stem` + `exts`"
     paths = parallel_paths(stem, exts)
     if None in paths: raise FileNotFoundError(f'There is no file {stem}{exts[paths.index(None)]}, compressed or not')
-    sides = [_lines(TextFile(str(o), encoding, lone_cr=False)) for o in paths if o]
+    sides = [_lines(TextFile(o, encoding, lone_cr=False)) for o in paths if o]
     n = min(map(len, sides))
     if not all(pc.all(pc.utf8_is_space(o[n:]), min_count=0).as_py() for o in sides) or not n:
         raise ValueError(f'{paths[0]} has {len(sides[0]):,} lines and {paths[1]} has {len(sides[1]):,}: '

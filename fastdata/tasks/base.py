@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from torch.utils.data import Dataset, default_collate
 from xxhash import xxh3_64
 
 from ..common.arrays import integers
+from ..common.buffers import INT64
 from ..common.checks import row_number, whole, whole_or_none
 from ..corpus.core import Corpus
 from ..order.draws import Draws, draws_of
@@ -28,7 +28,7 @@ from .showing import Readable
 __all__ = ['torch_seed', 'as_corpus', 'Task']
 
 # %% ../../nbs/tasks/02_base.ipynb #a819eb43
-_SEED, _FIRST_ROW = torch.empty((), dtype=torch.int64, device='cpu'), itemgetter((0, ...))
+_SEED = torch.empty((), dtype=torch.int64, device='cpu')
 
 def torch_seed() -> int:
     "A seed drawn from torch's global generator"
@@ -124,11 +124,12 @@ class Task(_HoldsData, Readable, Dataset):
 
     def item(self, row: int, draws: Draws, width: int) -> tuple[Tensor, ...]:
         "The tensors of one `row` that is in range"
-        return tuple(map(from_numpy, map(_FIRST_ROW, self.arrays(np.array([row]), draws, width))))
+        return tuple([from_numpy(o[0, ...]) for o in self.arrays(np.array((row,), INT64), draws, width)])
 
     def __getitem__(self, i: Any) -> tuple[Tensor, ...]:
         "Row `i`, padded to the dataset's full width so that any rows stack"
-        return self.item(i if type(i) is int and 0 <= i < self.n else row_number(i, self.n), self._draws(), self.width)
+        if type(i) is not int or not 0 <= i < self.n: i = row_number(i, self.n)
+        return self.item(i, self._draws(), self.width)
 
     def __getitems__(self, rows: Sequence[int]) -> list[tuple[Tensor, ...]]:
         "Lets torch's `DataLoader` get its rows in one call, padded only to the longest"

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import IGNORE
-from ..common.buffers import buffer
+from ..common.buffers import BOOL, buffer
 from ..common.checks import one_of, whole
 from ..common.kernels import kernel
 from ..corpus.core import Corpus
@@ -95,13 +95,13 @@ class BertDataset(MaskedTask):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         out, labels = buffer(2, len(rows), self.width), buffer(len(rows))
-        mask = np.zeros(out.shape[1:], np.bool_)
+        mask = np.zeros(out.shape[1:], BOOL)
         _pairs(self.corpus.flat, self.corpus.route, self.edges, self.docs, self.samples, rows, draws.key, self.kind,
                *self.ends, self.pad_id, out, mask, labels)
         return (out[0], out[1], mask, self.masker(out[0], mask, rows, draws.key), labels)[:4 + bool(self.kind)]
 
     def show_target(self, sample: tuple) -> str:
-        label = int(sample[4]) if len(sample) > 4 else IGNORE
+        label = sample[4].item() if len(sample) > 4 else IGNORE
         names = ('in order', 'swapped') if self.kind == 1 else ('next', 'random')
         return ('' if label == IGNORE else f'({names[label]}) ') + super().show_target(sample)
 

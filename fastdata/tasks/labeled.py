@@ -58,7 +58,7 @@ class LabeledDataset(Task):
         from fastai.data.transforms import CategoryMap
         return L([super().vocab, CategoryMap(self.classes, sort=False)])
 
-    def show_target(self, sample: tuple) -> str: return str(self.classes[y]) if (y := int(sample[2])) >= 0 else ''
+    def show_target(self, sample: tuple) -> str: return str(self.classes[y]) if (y := sample[2].item()) >= 0 else ''
     def answer(self, samples: list[tuple]) -> Any: return self.classes[int(samples[0][2])]
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:

@@ -10,11 +10,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import empty
 from torch import Tensor, from_numpy
 
 from ..common.arrays import IGNORE
-from ..common.buffers import buffer
-from ..common.checks import whole
+from ..common.buffers import INT64, buffer
+from ..common.checks import row_number, whole
 from ..common.kernels import leaf
 from ..corpus.core import Corpus
 from ..corpus.stream import read
@@ -67,8 +68,11 @@ class LMDataset(CausalTask):
         corpus = self.corpus
         _windows(corpus.flat, corpus.route, self.n_targets, self.streams, rows, self.pad_id, out[0], out[1], places)
 
-    def item(self, row: int, draws: Draws, width: int) -> tuple[Tensor, ...]:
+    def item(self, i: Any, draws: Any = None, width: Any = None) -> tuple[Tensor, ...]:
         "A window is so cheap that a batch of one around it would double its cost"
-        x, y, corpus = np.empty(self.width, np.int64), np.empty(self.width, np.int64), self.corpus
-        _window(corpus.flat, corpus.route, self.n_targets, self.streams, row, self.pad_id, x, y)
+        if type(i) is not int or not 0 <= i < self.n: i = row_number(i, self.n)
+        x, y, corpus = empty(self.width, INT64), empty(self.width, INT64), self.corpus
+        _window(corpus.flat, corpus.route, self.n_targets, self.streams, i, self.pad_id, x, y)
         return from_numpy(x), from_numpy(y)
+
+    __getitem__ = item  # it draws nothing

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..common.arrays import IGNORE
 from ..common.buffers import buffer
 from ..common.checks import one_of, whole
-from ..common.kernels import leaf
+from ..common.kernels import kernel, leaf
 from ..corpus.core import Corpus
 from ..order.draws import Draws
 from .base import Task, as_corpus
@@ -25,23 +25,31 @@ from .rows import documents, fitted, padded, real_length, rounded_up, width_mult
 from .showing import runs
 
 # %% ../../nbs/tasks/10_masked.ipynb #0a6b0b43
+@kernel
+def _fates(x: np.ndarray, y: np.ndarray, mask_id: int) -> tuple[np.ndarray, np.ndarray]:
+    "The edges of runs that were left alone (0), masked (1), kept (2) or replaced (3), and which each was"
+    fates = np.empty(min(len(x), len(y)), np.int64)
+    for i in range(len(fates)): fates[i] = 0 if y[i] == IGNORE else 1 if x[i] == mask_id else 2 + (x[i] != y[i])
+    edges = runs(fates)
+    for k in range(len(edges) - 1): fates[k] = fates[edges[k]]
+    return edges, fates[:len(edges) - 1]
+
 class MaskedTask(Task):
     "A task whose first target holds the originals of the corrupted tokens"
     random = True
     masker: Masker
 
     def show_target(self, sample: tuple) -> str:
-        x, y = self._real(sample), self._real(sample, self.n_inp)
-        fates = (y != IGNORE) * np.where(x == self.masker.mask_id, 1, 2 + (x != y))
-        edges = runs(fates)
-        found = zip(fates[edges[:-1]].tolist(), self.tok.texts(x, edges, True), self.tok.texts(y, edges, True))
+        x, y = self._real(sample, 0, self.n_inp)
+        edges, fates = _fates(x, y, self.masker.mask_id)
+        found = zip(fates.tolist(), self.tok.texts(x, edges, True), self.tok.texts(y, edges, True))
         return self.tok.sep.join([seen if not fate else f'⟦masked: {original}⟧' if fate == 1 else
                                   f'⟦kept: {original}⟧' if fate == 2 else f'⟦replaced by {seen}: {original}⟧'
                                   for fate, seen, original in found])
 
     def answer(self, samples: list[tuple]) -> Any:
         "The text with its mask tokens filled in"
-        x, y = (np.concatenate([self._real(o, place) for o in samples]) for place in (0, self.n_inp))
+        x, y = map(np.concatenate, zip(*(self._real(o, 0, self.n_inp) for o in samples)))
         return self.tok.text(np.where(x == self.masker.mask_id, y, x))
 
     def with_masks(self, items: Any, framed: bool = True) -> Corpus:

@@ -51,7 +51,7 @@ def _groups(tree: np.ndarray, sizes: np.ndarray, rows: np.ndarray, first: int, s
     return np.stack((order, found[order])), groups[:n]
 
 def _shapes(task: Task, width: int) -> list:
-    return [(o.shape[1:], o.dtype.name) for o in task.arrays(np.zeros(1, np.int64), draws_of(0, 0), width)]
+    return [(o.shape[1:], o.dtype) for o in task.arrays(np.zeros(1, np.int64), draws_of(0, 0), width)]
 
 # %% ../../nbs/tasks/19_mixed.ipynb #f5548f52
 class MixedDataset(Task):
@@ -93,7 +93,7 @@ class MixedDataset(Task):
         if not self.ragged: width = self.width
         elif width is None: width = max(longest(task.lens[picked]) for task, _, picked, _ in parts)
         shapes = [((len(rows), *((width,) * len(o) if self.ragged else o)), dtype) for o, dtype in self.shapes]
-        out = tuple([buffer(*shape) if dtype == 'int64' else np.empty(shape, dtype) for shape, dtype in shapes])
+        out = tuple([buffer(*shape, dtype=dtype) for shape, dtype in shapes])
         for task, places, picked, own in parts: task.build_into(out, places, picked, own, width)
         return out
 

@@ -13,8 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, from_numpy
 
-from ..common.arrays import ranges
-from ..common.buffers import buffer
+from ..common.buffers import INT32, buffer
 from ..common.checks import one_of
 from ..common.kernels import kernel, leaf
 from ..corpus.core import Corpus
@@ -28,14 +27,17 @@ from .causal import CausalTask, document_pieces, write_pieces
 def _pack(flat: np.ndarray, route: np.ndarray, pieces: np.ndarray, seated: np.ndarray, edges: np.ndarray,
           rows: np.ndarray, pad: int, out: np.ndarray, marks: np.ndarray) -> None:
     # Documents lie all over memory. Fetching them in short loops of their own lets the cache misses overlap.
-    counts = edges[rows + 1] - edges[rows]
-    docs, width, first = seated[ranges(edges[rows], counts)], out.shape[2], 0
-    mine = np.empty((len(docs), 4), np.int64)
+    total, width, k = 0, out.shape[2], 0
+    for row in rows: total += edges[row + 1] - edges[row]
+    docs, mine, first = np.empty(total, np.int64), np.empty((total, 4), np.int64), 0
+    for row in rows:
+        for seat in range(edges[row], edges[row + 1]): docs[k], k = seated[seat], k + 1
     for k, doc in enumerate(docs):
         for column in range(4): mine[k, column] = pieces[doc, column]
     for k in range(0 if route.shape[1] else len(docs)):
         docs[k] = flat[mine[k, 0]] + flat[mine[k, 0] + mine[k, 1] // 2] + flat[mine[k, 0] + mine[k, 1] - 1]
-    for i, count in enumerate(counts):
+    for i, row in enumerate(rows):
+        count = edges[row + 1] - edges[row]
         write_pieces(flat, route, mine[first:first + count], pad, out[0, i], out[1, i])
         _number(mine[first:first + count], width, marks[0, i], marks[1, i])
         first += count
@@ -53,8 +55,8 @@ def _score_mask(positions: Tensor) -> Tensor:
     n, width = positions.shape
     places = torch.arange(width, device=positions.device)
     before = torch.where(places < places[:, None], -torch.inf, 0.).float()
-    # NumPy asks for huge pages, which halves the time on a CPU
-    out = from_numpy(np.empty((n * width, width), np.float32)) if positions.is_cpu else None
+    # On a CPU, fresh memory would take ten times as long as the work
+    out = from_numpy(buffer(n * width, width, dtype=np.dtype('f4'))) if positions.is_cpu else None
     mask = torch.index_select(before, 0, (places - positions).flatten(), out=out)
     return mask.view(n, 1, width, width).add_(before.T.contiguous())
 
@@ -87,8 +89,7 @@ class PackedDataset(CausalTask):
         if (seated := self._seated.get(draws[:2])) is None:
             seated = self.packing.epoch(key_of(*draws[:2], 'packing'))
             self._seated = dict([*self._seated.items()][-1:] + [(draws[:2], seated)])  # a mix may straddle two epochs
-        out = buffer(3, len(rows), self.width)
-        marks = out[2].view(np.int32).reshape(2, len(rows), self.width)
+        out, marks = buffer(2, len(rows), self.width), buffer(2, len(rows), self.width, dtype=INT32)
         _pack(self.corpus.flat, self.corpus.route, self.pieces, seated, self.packing.edges, rows, self.pad_id, out,
               marks)
         return out[0], marks[0], marks[1], out[1]

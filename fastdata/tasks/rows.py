@@ -9,9 +9,10 @@ __all__ = ['longest', 'real_length', 'windows', 'rounded_up', 'width_multiple', 
 from typing import Any
 
 import numpy as np
+from numpy import zeros
 
 from ..common.arrays import ranges
-from ..common.buffers import buffer
+from ..common.buffers import BOOL, buffer
 from ..common.checks import one_of, report, whole
 from ..common.kernels import kernel, leaf
 from ..corpus.core import Corpus
@@ -62,7 +63,7 @@ def padded(corpus: Corpus, at: np.ndarray, n: np.ndarray, pad: int, width: int |
            before: int = -1, after: int = -1, left: bool = False) -> tuple[np.ndarray, np.ndarray]:
     "Rows of `n` tokens from the positions `at`, between the ids `before` and `after` (-1: none), and their mask"
     if width is None: width = rounded_up(longest(n) + (before >= 0) + (after >= 0), multiple)
-    x, mask = buffer(len(at), width), np.zeros((len(at), width), np.bool_)
+    x, mask = buffer(len(at), width), zeros((len(at), width), BOOL)
     _fill(corpus.flat, corpus.route, at, n, pad, before, after, left, x, mask)
     return x, mask
 

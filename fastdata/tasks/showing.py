@@ -33,7 +33,7 @@ def shown(ids: Any, tok: Any, specials: bool = True) -> str:
     ids = as_array(ids)
     edges = runs(unscored := ids == IGNORE).tolist()
     if tok: texts = tok.texts(np.ascontiguousarray(ids, np.int64), edges, specials)
-    else: texts = [repr(ids[a:b].tolist())[1:-1].replace(',', '') for a, b in pairwise(edges)]
+    else: texts = [('%d ' * (b - a) % tuple(ids[a:b].tolist()))[:-1] for a, b in pairwise(edges)]
     for i, (a, b) in enumerate(pairwise(edges)):
         if unscored[a]: texts[i] = f'⟦{b - a} unscored⟧'
     return (tok.sep if tok else ' ').join(texts)
@@ -45,15 +45,16 @@ class Readable:
     n_inp: int
     keywords: tuple[str, ...]
 
-    def _real(self, sample: tuple, place: int = 0) -> np.ndarray:
-        "One of the arrays of a row, less the padding"
-        array = as_array(sample[place])
-        if 'attention_mask' not in self.keywords: return array
-        return array[as_array(sample[self.keywords.index('attention_mask')]).astype(bool, copy=False)]
+    def _real(self, sample: tuple, *places: int) -> list[np.ndarray]:
+        "The arrays at `places` in a row, less the padding"
+        if 'attention_mask' not in self.keywords: return [as_array(sample[o]) for o in places]
+        mask = as_array(sample[self.keywords.index('attention_mask')]).astype(bool, copy=False)
+        return [as_array(sample[o])[mask] for o in places]
 
     def show_input(self, sample: tuple) -> str:
         "One row's inputs, for people"
-        return shown(self._real(sample), self.tok)
+        x, = self._real(sample, 0)
+        return self.tok.texts(x, (0, len(x)), True)[0] if self.tok else shown(x, None)
 
     def show_target(self, sample: tuple) -> str:
         "One row's targets, or predictions put in their place, for people"
@@ -61,7 +62,7 @@ class Readable:
 
     def answer(self, samples: list[tuple]) -> Any:
         "What `Learner.predict` returns, given the rows of one raw item with predictions for targets"
-        return ''.join(shown(self._real(o, self.n_inp), self.tok, specials=False) for o in samples)
+        return ''.join(shown(self._real(o, self.n_inp)[0], self.tok, specials=False) for o in samples)
 
     def decode(self, sample: Sequence[Tensor], full: bool = True) -> tuple:
         "One row as strings that fastai can show: the inputs in the first place, the targets in the first of theirs"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import IGNORE, as_array
-from ..common.buffers import buffer
+from ..common.buffers import BOOL, buffer
 from ..common.checks import fraction, one_of, whole
 from ..common.kernels import kernel
 from ..corpus.core import Corpus
@@ -128,7 +128,7 @@ class T5Dataset(Seq2SeqTask):
         if self.spans is not None: at, n = self.spans.take(rows, 1)
         else: at, n = windows(rows, self.raw_len, self.corpus.n_tokens)
         x, out, masker = buffer(len(rows), self.width), buffer(2, len(rows), self.decoder_len), self.masker
-        mask = np.zeros(x.shape, np.bool_)
+        mask = np.zeros(x.shape, BOOL)
         _corrupt(self.corpus.flat, self.corpus.route, at, n, rows, draws.key, masker.flags, masker.law, masker.rate,
                  self.mean_span, self.sentinels, self.start_id, self.eos_id, self.pad_id, x, mask, out)
         return x, out[0], mask, out[1]

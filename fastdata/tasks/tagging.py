@@ -138,8 +138,8 @@ class TaggingDataset(Task):
         return [[self.classes[o] for o in found[a:b]] for a, b in pairwise(self.sentences)]
 
     def show_target(self, sample: tuple) -> str:
-        x, y = self._real(sample), self._real(sample, 2)
-        firsts = np.flatnonzero(y != IGNORE)
+        x, y = self._real(sample, 0, 2)
+        firsts, = (y != IGNORE).nonzero()
         words = self.tok.texts(x, [*firsts.tolist(), len(x)])
         return ' '.join([f'{word.strip()}/{self.classes[tag]}' for word, tag in zip(words, y[firsts].tolist())])
 

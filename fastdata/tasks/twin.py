@@ -9,10 +9,11 @@ __all__ = ['TwinSequence', 'DeterministicTwinSequence']
 from typing import Any
 
 import numpy as np
+from numpy import empty
 from torch import Tensor, from_numpy
 
 from ..common.arrays import IGNORE
-from ..common.buffers import buffer
+from ..common.buffers import INT64, buffer
 from ..common.checks import whole
 from ..common.kernels import leaf
 from ..corpus.core import Corpus
@@ -93,5 +94,5 @@ class DeterministicTwinSequence(TwinSequence):
         return out[0], out[1]
 
     def item(self, row: int, draws: Draws, width: int) -> tuple[Tensor, ...]:
-        _held_row(self.held, row, self.mask, x := np.empty(self.width, np.int64), y := np.empty(self.width, np.int64))
+        _held_row(self.held, row, self.mask, x := empty(self.width, INT64), y := empty(self.width, INT64))
         return from_numpy(x), from_numpy(y)

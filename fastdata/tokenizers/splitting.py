@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, compress
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ import pyarrow as pa
 from ..common.arrays import edges_of
 from ..common.checks import one_of
 from ..common.kernels import kernel
-from .strings import as_strings, pack, unpack
+from .strings import as_list, as_strings, pack, unpack
 
 # %% auto #0
 __all__ = ['Splitter']
@@ -63,7 +62,7 @@ class Splitter:
         data, offsets = unpack(texts)
         if whole: tokens, firsts = texts, np.arange(len(texts) + 1)
         elif callable(self.split):
-            rows = [self._raw(o) for o in texts.to_pylist()]
+            rows = [self._raw(o) for o in as_list(texts)]
             tokens, firsts = as_strings(chain.from_iterable(rows), 'the tokens'), edges_of([len(o) for o in rows])
         elif self.split == 'chars':
             starts = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))
@@ -72,11 +71,11 @@ class Splitter:
             words, starts, firsts = _split(data, offsets, _SPACES)
             tokens = pack(words, starts)
         coded = tokens.dictionary_encode()
-        return self.cased(coded.dictionary.to_pylist()), coded.indices.to_numpy(), firsts
+        return self.cased(as_list(coded.dictionary)), coded.indices.to_numpy(), firsts
 
     def tally(self, counts: Counter, distinct: list[str], which: np.ndarray) -> None:
         "Add the tokens numbered `which` among `distinct` to `counts`"
-        pairs = filter(itemgetter(1), zip(distinct, np.bincount(which).tolist()))
+        pairs = compress(zip(distinct, found := np.bincount(which).tolist()), found)
         if self.lower:
             for token, n in pairs: counts[token] += n
         else: counts.update(dict(pairs))

@@ -21,6 +21,7 @@ from ..common.threads import in_threads
 from .base import TextTokenizer
 from .engines import backend_of, definition_of, giga_ids, giga_of, load_tokenizer
 from .spelling import Speller
+from .strings import as_list
 from .word_marks import WordMarks
 
 # %% auto #0
@@ -74,7 +75,7 @@ class HFTokenizer(TextTokenizer):
     def _ids(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         if self.giga and len(texts): return giga_ids(self.giga, texts)
         # In two threads, so that the engine has work while Python collects its last results
-        lists = (texts[i:i + 2**12].to_pylist() for i in range(0, len(texts) or 1, 2**12))
+        lists = (as_list(texts[i:i + 2**12]) for i in range(0, len(texts) or 1, 2**12))
         ids, lens = zip(*in_threads(self._flat, lists, 2 if self.spec['definition'] else 1))
         return np.concatenate(ids), edges_of(list(chain.from_iterable(lens)))
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from ..corpus.core import Corpus
 from .base import TextTokenizer
 from .splitting import Splitter
-from .strings import as_strings
+from .strings import as_list, as_strings
 from .tokens import roles_of
 from .vocab import Vocab
 
@@ -80,7 +80,7 @@ class VocabTokenizer(TextTokenizer):
 
     def word_ids(self, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         if self.split == 'chars': return super().word_ids(words)
-        return self._lookup(self.splitter.cased(words.to_pylist())), np.arange(len(words) + 1)
+        return self._lookup(self.splitter.cased(as_list(words))), np.arange(len(words) + 1)
 
     def count(self, columns: Iterable, words: bool = False) -> Counter:
         "How often each token occurs in `columns` of texts, or of `words` that are already split"

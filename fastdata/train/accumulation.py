@@ -13,7 +13,7 @@ from fastai.callback.core import Callback, CancelBatchException
 from torch import Tensor
 
 from ..common.checks import whole_or_none
-from ..tasks.loss import ScoredLoss, n_scored, token_losses
+from ..tasks.loss import ScoredLoss, n_scored, token_loss
 from .loader import BatchDL
 
 # %% ../../nbs/train/06_accumulation.ipynb #dc4efdec
@@ -52,7 +52,7 @@ class TokenAccumulation(Callback):
                 if not self._wants_more(self.totals[0].item(), n): break
                 self.totals = self.totals + counts(batch[self.dl.n_inp:])
         weights = (self.totals[0] / self.totals - count / here).where(here > 0, 0)
-        return sum(token_losses(pred, y, self.loss_func.label_smoothing).sum() * weight
+        return sum(token_loss(pred, y, self.loss_func.label_smoothing) * weight
                    for pred, y, weight in list(zip(self.pred, self.yb, weights))[1:])
 
     def before_step(self) -> None:

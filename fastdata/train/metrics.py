@@ -13,7 +13,7 @@ from fastai.learner import Metric
 from torch import Tensor, as_tensor
 
 from ..common.arrays import IGNORE
-from ..tasks.loss import ScoredLoss, heads, n_scored, token_losses
+from ..tasks.loss import ScoredLoss, heads, n_scored, token_loss
 
 # %% ../../nbs/train/04_metrics.ipynb #3f990fb4
 class _Ratio(Metric):
@@ -37,7 +37,7 @@ class TokenLoss(_Ratio):
 
     def terms(self, learn: Any) -> list[tuple[Tensor, Tensor]]:
         if len(learn.yb) > 1 and isinstance(loss := getattr(learn, 'loss_func', None), ScoredLoss):
-            return [(token_losses(p, y, loss.label_smoothing).sum(), n_scored(y))
+            return [(token_loss(p, y, loss.label_smoothing), n_scored(y))
                     for p, y in zip(heads(learn.pred), learn.yb)]
         return [(learn.loss.mean() * (n := n_scored(learn.yb[0])), n)]
 
@@ -54,7 +54,7 @@ class TokenPerplexity(_Ratio):
     name = 'perplexity'
 
     def terms(self, learn: Any) -> list[tuple[Tensor, Tensor]]:
-        return [(token_losses(heads(learn.pred)[0], learn.yb[0]).sum(), n_scored(learn.yb[0]))]
+        return [(token_loss(heads(learn.pred)[0], learn.yb[0]), n_scored(learn.yb[0]))]
 
     @property
     def value(self) -> float | None:
@@ -70,4 +70,4 @@ class bpc(_Ratio):
         task, y = getattr(getattr(learn, 'dl', None), 'dataset', None), learn.yb[0].as_subclass(Tensor)
         sizes = getattr(getattr(task, 'trg_tok', None) or getattr(task, 'tok', None), 'token_bytes', None)
         size = n_scored(y) if sizes is None else as_tensor(sizes)[y[y != IGNORE].cpu()].sum()
-        return [(token_losses(heads(learn.pred)[0], y).sum() / log(2), size)]
+        return [(token_loss(heads(learn.pred)[0], y) / log(2), size)]
