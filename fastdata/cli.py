@@ -48,6 +48,7 @@ def _tokenize(args: Namespace) -> None:
         print(fastdata.pre_tokenize([Path(o) for o in args.source], _tokenizer(args), args.out, fields, client,
                                     **options))
 
+# %% ../nbs/20_cli.ipynb #0fa04b73
 def _merge(args: Namespace) -> None: print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
 
 def _info(args: Namespace) -> None:
@@ -68,6 +69,7 @@ def _show(args: Namespace) -> None:
         shown = ids.tolist() if args.ids or not corpus.tok else corpus.tok.text(ids, specials=True)
         print(f"{i}\t{shown!r}{' ...' * (len(ids) < len(corpus[i]))}")
 
+# %% ../nbs/20_cli.ipynb #54adb1c0
 def _cache(args: Namespace) -> None:
     from fastdata.prepare.cache import cache_folder
     ours = re.compile(r'.*-[0-9a-f]{16}\.(bin|idx|json)|\..*\.fastdata-(lock|new|draft|shards)')
@@ -77,7 +79,7 @@ def _cache(args: Namespace) -> None:
         if path.suffix == '.bin': print(f"{path.stat().st_size / 1e6:10,.1f} MB  {path.stem}{'  removed' * args.clear}")
         if args.clear: rmtree(path) if path.is_dir() else path.unlink()
 
-# %% ../nbs/20_cli.ipynb #0fa04b73
+# %% ../nbs/20_cli.ipynb #6253ea40
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn: self.exit(2, f'{self.prog}: {message} (see --help)\n')
 
@@ -121,6 +123,7 @@ def _parser() -> ArgumentParser:
     command(_cache, 'List the tokenized files in the cache folder')('--clear', action='store_true', help='remove them')
     return parser
 
+# %% ../nbs/20_cli.ipynb #d254df4a
 def main(argv: Sequence[str] | None = None) -> int:
     "Run the `fastdata` command and return its exit status"
     args = _parser().parse_args(argv)

@@ -53,7 +53,7 @@ def test_p03_one_separator_for_each_real_end(tok):
 def test_p03_files_and_lost_line_ends_get_separators(tmp_path):
     for name in 'ab': (tmp_path / name).write_text(f'{name} x\n{name}')
     for tok, text in (None, 'a x\na</s>b x\nb</s>'), (fd.VocabTokenizer(), 'a x <eos> a <eos> b x <eos> b <eos>'):
-        corpus = fd.lm_dls(tmp_path, 2, tok=tok, valid=tmp_path / 'a').train_ds.corpus
+        corpus = fd.lm_dls(tmp_path, 2, tok=tok, valid=tmp_path).train_ds.corpus
         assert corpus.tok.decode(corpus.tokens, specials=True) == text
 
 

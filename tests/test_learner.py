@@ -13,15 +13,18 @@ from fastai.text.all import (
     CrossEntropyLossFlat,
     DataLoaders,
     EarlyStoppingCallback,
+    F1Score,
     Learner,
     MixedPrecision,
+    accuracy,
     awd_lstm_clas_config,
     awd_lstm_lm_config,
+    error_rate,
     language_model_learner,
     load_learner,
     text_classifier_learner,
 )
-from helpers import TASKS, TOK, Bag, everything, python, sentences, tagged
+from helpers import TASKS, TOK, Bag, everything, listed, python, sentences, tagged
 
 import fastdata as fd
 from fastdata.tutorials.models import TinyTranslator
@@ -250,3 +253,31 @@ def test_a_learners_training_loader_moves_on_even_if_it_does_not_shuffle(name):
     learn = Learner(DataLoaders(fd.BatchDL(task, seed=0), fd.BatchDL(task, seed=0)), Bag(task), cbs=watch)
     with learn.no_bar(), learn.no_logging(): learn.fit(2)
     assert seen[True][0] != seen[True][1] and seen[False][0] == seen[False][1] not in seen[True]
+    fresh = fd.BatchDL(task)
+    fresh.load_state_dict(learn.dls.train.state_dict())
+    assert listed(fresh) == listed(learn.dls.train)
+
+
+@pytest.mark.parametrize('name', ['masked texts', 'tagging', 'bert'])
+def test_fastais_metrics_count_only_scored_targets(name):
+    task = TASKS[name]()
+    learn = Learner(DataLoaders(fd.BatchDL(task, 8), fd.BatchDL(task, 8)), Bag(task),
+                    metrics=[accuracy, error_rate, F1Score(average='micro'), fd.MaskedAccuracy()])
+    with learn.no_bar(), learn.no_logging(): learn.fit(3, 0.1)
+    right, wrong, f1, expected = learn.final_record[2:]
+    assert expected > 0 and [right, 1 - wrong, f1] == pytest.approx([expected] * 3, abs=1e-6)
+
+
+def test_a_learner_refuses_splits_with_different_vocabularies_and_raw_text_in_a_stock_loader():
+    train, valid = (fd.LabeledDataset(fd.pre_tokenize(o, fd.VocabTokenizer()), [0, 1, 1])
+                    for o in (list('abb'), list('aab')))
+    with pytest.raises(ValueError, match='different tokenizers'):
+        Learner(DataLoaders.from_dsets(train, valid), Bag(train))
+    learn = Learner(DataLoaders.from_dsets(train, train, bs=2, num_workers=0), Bag(train))
+    with pytest.raises(TypeError, match='dl_type=BatchDL'): learn.predict('a')
+
+
+def test_a_stock_loader_shows_predictions_only_at_the_masks():
+    task = fd.MaskedLMDataset(TOK.encode_batch(['a long enough row of text']), 32, seed=0, replace=(1, 0, 0))
+    x, mask, y = task[0]
+    assert task.decode((x, mask, y.where(y >= 0, 50))) == task.decode((x, mask, y))

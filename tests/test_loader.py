@@ -213,10 +213,32 @@ def test_batches_reach_a_gpu_intact():
     assert listed(list(gpu)) == listed(cpu)
 
 
-def test_set_epoch_moves_an_unshuffled_loader_but_never_onto_the_training_rows():
-    train, valid = DataLoaders.from_dsets(TASKS['twin'](), TASKS['twin'](), bs=37, dl_type=fd.BatchDL, seed=0).loaders
-    fixed, rows = fd.twin_dls(8, 20).valid, []
+def test_set_epoch_moves_an_unshuffled_loader_but_never_one_for_validation():
+    twins = TASKS['twin']()
+    train, valid = DataLoaders.from_dsets(twins, twins, bs=37, dl_type=fd.BatchDL, seed=0).loaders
+    fixed = fd.twin_dls(12, 20).valid
+    loaders, rows = [train, fd.BatchDL(twins, seed=1), valid, fixed, fixed.new(shuffle=False)], []
     for epoch in range(3):
-        for dl in train, valid, fixed: dl.set_epoch(epoch)
-        rows += [frozenset(map(tuple, dl.one_batch()[0].tolist())) for dl in (train, valid, fixed)]
-    assert len(set(rows[2::3])) == 1 and len(frozenset.union(*rows)) == 6 * 37 + 2
+        for dl in loaders: dl.set_epoch(epoch)
+        rows.append([frozenset(map(tuple, dl.one_batch()[0].tolist())) for dl in loaders])
+    assert [len(frozenset.union(*o)) for o in zip(*rows)] == [111, 111, 37, 2, 2]
+    twins.seed, twins.epoch = 5, 3
+    assert listed(loaders[1].new(training=False)) == listed([everything(twins)])
+    loaders[1].set_epoch(0)
+    assert listed(loaders[1]) == listed([everything(fd.TwinSequence(12, 37, 5, mask=True))])
+
+
+@pytest.mark.parametrize('workers', [0, 2])
+def test_a_mix_reaches_all_of_a_large_source_under_torchs_loader(workers):
+    large, small = (fd.LMDataset(fd.Corpus.from_seqs([o]), 1) for o in (range(41), range(100, 103)))
+    torch.manual_seed(0)
+    dl = torch.utils.data.DataLoader(fd.MixedDataset([large, small], [1, 1]), 8, shuffle=True, num_workers=workers)
+    assert len({o for _ in range(12 if workers else 2) for x, _ in dl for o in x.flatten().tolist()}) == 42
+
+
+@pytest.mark.parametrize('base, args', [(fd.LMDataset, (corpus(), 8)), (fd.DeterministicTwinSequence, (8, 4))])
+def test_a_subclass_that_overrides_build_is_obeyed_on_every_route(base, args):
+    class Blank(base):
+        def build(self, *args): return tuple(o * 0 for o in super().build(*args))
+    mix = fd.MixedDataset([task := Blank(*args)], [1])
+    assert not any(o.any() for o in (*task[0], *task.batch([0]), *mix[0], *mix.batch([0])))

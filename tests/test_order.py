@@ -94,6 +94,9 @@ def test_collating_keeps_types_and_leaves_other_things_alone():
     assert column(torch.ones(2, 4), torch.ones(1, 5)).sum((1, 2)).tolist() == [8, 5]
     assert column(torch.tensor(1), torch.tensor(2)).tolist() == [1, 2] and column([0.5], [1]).dtype == torch.float32
     assert column([1], [None]) == [[1], [None]] and column([], []).shape == (2, 0)
+    assert column(np.ones(1, 'f2'), [70000.5])[1] == 70000.5 and column(2**70, 1) == [2**70, 1]
+    assert column(*torch.ones(2, 3).bfloat16()).dtype == torch.bfloat16
+    with pytest.raises(TypeError, match='must be a dict'): PadCollate()([(1, 2)])
     with pytest.raises(ValueError, match='different depths'): column([1], [[1]])
 
 

@@ -3,9 +3,10 @@ import gzip
 
 import datasets
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
-from helpers import TOK, everything, sentences, tagged
+from helpers import TOK, everything, listed, sentences, tagged
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -156,3 +157,11 @@ def test_a_subword_tokenizer_frames_and_limits_texts_as_its_model_expects(pretra
         dls = fd.classification_dls(texts, theirs, label=[0, 1], valid=dict(text=texts, label=[0, 1]))
     expected = theirs(texts, truncation=True, padding=True)
     assert [o.tolist() for o in everything(dls.train_ds)[:2]] == [expected.input_ids, expected.attention_mask]
+
+
+@pytest.mark.parametrize('kind', [pa.string_view(), pa.dictionary(pa.int32(), pa.string())])
+def test_tagging_takes_any_arrow_type_of_string(kind):
+    words, tags = tagged(10)
+    columns = [pa.array([['unused'], *o], pa.list_(kind))[1:] for o in (words, tags)]
+    ours, plain = (fd.tagging_dls(o, seed=0) for o in (pa.table(columns, ['words', 'tags']), (words, tags)))
+    assert ours.classes == plain.classes and listed(ours.train) == listed(plain.train)

@@ -16,14 +16,20 @@ from numpy import empty
 
 # %% ../../nbs/common/03_buffers.ipynb #27bb54a4
 INT64, INT32, BOOL = map(np.dtype, ('i8', 'i4', '?'))  # looked up once, which shows in the time for a single row
-_free = {bits: deque[mmap](maxlen=8 if bits <= 25 else 2) for bits in range(17, 29)}  # spare blocks of 2**bits bytes
+_SPARE = 2**28  # the most bytes that are kept for reuse
+_free = {bits: deque[mmap](maxlen=8) for bits in range(17, _SPARE.bit_length())}  # spare blocks of 2**bits bytes
+
+def _keep(bits: int, block: mmap) -> None:
+    if bits > 21 and len(block) + sum(len(o) << size for size, o in _free.items()) > _SPARE:
+        for blocks in _free.values(): blocks.clear()
+    _free[bits].append(block)
 
 def buffer(*shape: int, dtype: np.dtype = INT64) -> np.ndarray:
     "An uninitialised array"
-    if not 2**17 <= (size := dtype.itemsize * prod(shape)) <= 2**28: return empty(shape, dtype)
+    if not 2**17 <= (size := dtype.itemsize * prod(shape)) <= _SPARE: return empty(shape, dtype)
     bits = (size - 1).bit_length()
     try: block = _free[bits].pop()
     except IndexError: block = mmap(-1, 1 << bits, access=ACCESS_COPY)
     array = np.ndarray(shape, dtype, block)
-    finalize(array, _free[bits].append, block)
+    finalize(array, _keep, bits, block)
     return array

@@ -109,6 +109,7 @@ def _header(index: np.ndarray, name: str) -> tuple[np.dtype, int, int]:
         raise ValueError(f'{name} is truncated or damaged: it has {len(index):,} bytes and should have {size:,}')
     return np.dtype(_DTYPES[code]), n, n_docs
 
+# %% ../../nbs/corpus/01_megatron.ipynb #6e3dd55f
 def read_pair(data: np.ndarray, index: np.ndarray, prefix: str) -> tuple[np.ndarray, Bounds, Bounds]:
     "The tokens, sequences and documents in the bytes of a `.bin` and an `.idx`"
     name = f'{prefix}.idx'

@@ -77,6 +77,7 @@ def _snapshot(prefix: Path) -> dict[str, np.ndarray]:
                 return {ext: mapped(file) for ext, file in files.items()}
     raise OSError(f'The store at {prefix} keeps changing: wait for its writers to finish')
 
+# %% ../../nbs/corpus/02_store.ipynb #ac6e409e
 def _description(raw: np.ndarray, name: str) -> dict:
     try: meta = json.loads(raw.tobytes()) if len(raw) <= 2**28 else None
     except (ValueError, RecursionError): meta = None

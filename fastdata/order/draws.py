@@ -38,6 +38,7 @@ def draw(key: int, i: int) -> int:
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64(z ^ (z >> np.uint64(31)))  # type: ignore[return-value]
 
+# %% ../../nbs/order/00_draws.ipynb #0958abc9
 @kernel
 def uniform(key: int, i: int) -> float:
     "The `i`-th draw as a number in [0, 1)"

@@ -39,6 +39,7 @@ def mixed_row(tree: np.ndarray, sizes: np.ndarray, t: int, key: int) -> tuple[in
     size = sizes[~node]
     return ~node, t // size, permuted(t % size, size, draw(draw(key, ~node), t // size))
 
+# %% ../../nbs/order/04_mixing.ipynb #ab88d70f
 @kernel
 def mixed_rows(tree: np.ndarray, sizes: np.ndarray, places: np.ndarray, key: int) -> np.ndarray:
     "`mixed_row` for each of `places`"

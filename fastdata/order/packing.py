@@ -24,6 +24,7 @@ def _mark(tree: np.ndarray, room: int, value: int) -> None:
         if tree[node] == largest: break
         tree[node] = largest
 
+# %% ../../nbs/order/03_packing.ipynb #dd6e8a38
 @kernel
 def _best_fit(lens: np.ndarray, width: int) -> np.ndarray:
     "The row for each of the falling `lens`, which are from 1 to `width`"
@@ -45,6 +46,7 @@ def _best_fit(lens: np.ndarray, width: int) -> np.ndarray:
         under[row], top[room] = top[room], row
     return rows
 
+# %% ../../nbs/order/03_packing.ipynb #afe8dc7d
 @kernel
 def _seats(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
     "Each document's place when they are listed row by row"
@@ -65,6 +67,7 @@ def _trade(docs: np.ndarray, lens: np.ndarray, rows: np.ndarray, room: np.ndarra
             room[rows[j]] += gain
             docs[i], docs[j], lens[i], lens[j] = docs[j], docs[i], lens[j], lens[i]
 
+# %% ../../nbs/order/03_packing.ipynb #a7bce682
 class Packing:
     "Documents of `lens`, each from 1 to `width` tokens, packed into rows of `width`"
     def __init__(self, lens: np.ndarray, width: int):

@@ -44,6 +44,7 @@ def _holds_text(data: np.ndarray) -> bool:
         if byte > 32: return True
     return False
 
+# %% ../../nbs/prepare/07_delimited.ipynb #0311fa0a
 @leaf
 def scan(data: np.ndarray, sep: int, quoted: bool, width: int, last: bool) -> tuple[int, int]:
     "Where the good, whole records of `data` end, and the problem that follows them, or 0. `width` 0 takes any."
@@ -87,6 +88,7 @@ def _bodies(file: TextFile, how: Layout) -> Iterator[tuple[int, memoryview]]:
 def _blank(column: Any) -> Any:
     return pc.or_(pc.utf8_is_space(column), pc.invert(pc.binary_length(column).cast('bool')))
 
+# %% ../../nbs/prepare/07_delimited.ipynb #fab91506
 def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: int | None = None) -> Iterator[list]:
     "The `fields` of a delimited file, as text. Rows with nothing in any cell are left out."
     sep, names, _, _ = how = layout(file, fields, quoted, header)

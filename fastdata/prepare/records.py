@@ -27,7 +27,9 @@ def _records(file: TextFile, at: int, block: memoryview) -> Iterator[tuple[int, 
             text = file.decoded(at, memoryview(line))
             try: record = json.loads(text)
             except (ValueError, RecursionError): record = None
-            if not isinstance(record, dict): raise file.error(at, f'expected a JSON object on one line: {line[:60]!r}')
+            if not isinstance(record, dict):
+                remedy = '. For a JSON array, pass pandas.read_json(path)' * line.startswith(b'[')
+                raise file.error(at, f'expected a JSON object on one line: {line[:60]!r}{remedy}')
             yield at, record
         at += len(line)
 
@@ -46,6 +48,7 @@ def _by_record(file: TextFile, at: int, block: memoryview, fields: Sequence, n_t
             columns[i].append(value)
     return columns
 
+# %% ../../nbs/prepare/05_records.ipynb #8b64f238
 def jsonl_columns(file: TextFile, fields: Sequence, n_text: int, nulls: bool) -> Iterator[list]:
     "The `fields` of a JSON Lines file. The first `n_text` hold text, and may be null if `nulls`."
     top = replace(file, start=0, stop=None)

@@ -49,6 +49,7 @@ def _transposed(data: Any, rows: list, fields: Sequence) -> list:
     columns = list(zip(*rows, strict=True))
     return [columns[i] for i in _picked(data, range(len(columns)), fields)] if isinstance(fields[0], int) else columns
 
+# %% ../../nbs/prepare/04_tables.ipynb #c43a547e
 def memory_columns(data: Any, fields: Sequence) -> Iterator[list]:
     "The `fields` of a table, a column, or rows or tables one after another, a block at a time"
     if hasattr(data, 'with_format'):  # a Hugging Face data set, perhaps streaming or with a transform of its own

@@ -48,6 +48,7 @@ def _plain_break(data: np.ndarray, at: int, step: int) -> int:
         at += step
     return 0
 
+# %% ../../nbs/prepare/03_units.ipynb #b613e71c
 def _passages(file: TextFile) -> Iterator[pa.Array]:
     "Runs of 16 kB or more, cut at plain line breaks, which no subword spans"
     def cut(data: bytes) -> int:

@@ -91,6 +91,12 @@ class Task(_HoldsData, Readable, Dataset):
         self.seed, self.epoch, self.loss_func = whole_or_none('seed', seed, 0), 0, ScoredLoss()
         self.pad_id = next((o for o in (tok and tok.pad_token_id, tok and tok.end_id) if o is not None), 0)
 
+    def __init_subclass__(cls) -> None:
+        "A new `build` must not be bypassed by a parent's shortcuts for single rows and shared batches"
+        super().__init_subclass__()
+        for name in {'item', '__getitem__', 'build_into'} - set(vars(cls)) if 'build' in vars(cls) else ():
+            if getattr(cls, name).__module__.startswith('fastdata.'): setattr(cls, name, vars(Task)[name])
+
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         "The arrays for `rows`, which are in range. Rows that vary are padded to `width`, or if None to the longest."
         raise NotImplementedError

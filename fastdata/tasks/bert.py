@@ -38,6 +38,7 @@ def _stranger(edges: np.ndarray, docs: np.ndarray, sentence: int, size: int, roo
     while not inside and end < stop and edges[end] - at < size and edges[end + 1] - at <= room: end += 1
     return at, min(edges[end] - at, room)
 
+# %% ../../nbs/tasks/12_bert.ipynb #9cbfc5cc
 @kernel
 def _pairs(flat: np.ndarray, route: np.ndarray, edges: np.ndarray, docs: np.ndarray, samples: np.ndarray,
            rows: np.ndarray, key: int, kind: int, cls: int, sep: int, pad: int, out: np.ndarray, mask: np.ndarray,

@@ -39,6 +39,7 @@ class _Tokens(list):
     def join(self, tokens: list[str]) -> str:
         return self.tok.text([self.index(o) for o in tokens]) if self.tok else ' '.join(tokens)
 
+# %% ../../nbs/tasks/04_causal.ipynb #c60291fa
 class CausalTask(Task):
     "A task whose last tensor holds each input's next token"
     def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
@@ -74,6 +75,7 @@ def document_pieces(corpus: Corpus, seq_len: int, overflow: str, prompts: bool) 
     goes_on = (at + n < (starts + sizes)[doc]) & (overflow == 'split')
     return np.stack([at, n, unscored, goes_on], 1), lost
 
+# %% ../../nbs/tasks/04_causal.ipynb #db87e4e3
 @leaf
 def write_pieces(flat: np.ndarray, route: np.ndarray, pieces: np.ndarray, pad: int, x: np.ndarray,
                  y: np.ndarray) -> None:

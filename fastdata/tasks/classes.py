@@ -8,6 +8,7 @@ __all__ = ['classes_of', 'class_ids']
 # %% ../../nbs/tasks/16_classes.ipynb #28112aa2
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,20 @@ def _distinct(labels: Any) -> tuple[np.ndarray, list]:
     try: codes, distinct = pd.factorize(np.fromiter(values, object, len(values)))
     except TypeError: raise TypeError(f'Each row takes one label, not {values[0]!r:.60}') from None
     names = [o.strip() if isinstance(o, str) else o for o in distinct]
-    if (gone := (codes < 0) | np.isin(codes, [i for i, o in enumerate(names) if o == ''])).any():
+    if (gone := (codes < 0) | np.isin(codes, [i for i, o in enumerate(names) if o in ('', '#N/A')])).any():
         raise ValueError(f'Row {gone.argmax()} has no label')
     if odd := [o for o in names if isinstance(o, float) and not o.is_integer()]:
         raise TypeError(f'Labels must be names or whole numbers, not {odd[0]}')
-    return codes, [int(o) if isinstance(o, float) or re.fullmatch('0|-?[1-9][0-9]{0,17}', str(o)) else o for o in names]
+    numbers = [re.fullmatch(r'(0|-?[1-9][0-9]{0,17})(\.0)?', str(o)) for o in names]
+    return codes, [int(o) if isinstance(o, float) else int(found[1]) if found else o for o,
+                   found in zip(names, numbers)]
 
 def classes_of(*columns: Any) -> list:
     "The classes of all these `columns` of labels, in order"
     names = {o for labels in columns for o in _distinct(labels)[1]} - {IGNORE}
+    for a, b in pairwise(sorted(sorted(map(str, names)), key=str.lower)):
+        if a.lower() == b.lower() and len(a) > 1:
+            raise ValueError(f'The labels {a!r} and {b!r} differ only in case: make them alike, or list the classes=')
     if names and all(type(o) is int and 0 <= o < 2 * len(names) + 64 for o in names): return list(range(max(names) + 1))
     return sorted(names, key=lambda o: (0, o) if isinstance(o, int) else (1, str(o)))
 

@@ -61,7 +61,7 @@ class LMDataset(CausalTask):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         out = buffer(2, len(rows), self.width)
-        self.build_into(batch := (out[0], out[1]), None, rows, draws, self.width)
+        LMDataset.build_into(self, batch := (out[0], out[1]), None, rows, draws, self.width)
         return batch
 
     def build_into(self, out: Sequence[np.ndarray], places: Any, rows: np.ndarray, draws: Draws, width: int) -> None:

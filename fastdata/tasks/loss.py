@@ -44,6 +44,7 @@ def token_loss(logits: Tensor, targets: Tensor, label_smoothing: float = 0., red
     return cross_entropy(logits.reshape(-1, logits.shape[-1]).float(), targets.reshape(-1), reduction=reduction,
                          label_smoothing=label_smoothing)
 
+# %% ../../nbs/tasks/00_loss.ipynb #58c61bc5
 def heads(pred: Any) -> tuple:
     "A model's outputs as a tuple"
     return tuple(pred) if isinstance(pred, tuple | list) else (pred,)

@@ -26,14 +26,16 @@ from .showing import runs
 
 # %% ../../nbs/tasks/10_masked.ipynb #0a6b0b43
 @kernel
-def _fates(x: np.ndarray, y: np.ndarray, mask_id: int) -> tuple[np.ndarray, np.ndarray]:
+def _fates(x: np.ndarray, y: np.ndarray, mask_id: int, sparse: bool) -> tuple[np.ndarray, np.ndarray]:
     "The edges of runs that were left alone (0), masked (1), kept (2) or replaced (3), and which each was"
     fates = np.empty(min(len(x), len(y)), np.int64)
     for i in range(len(fates)): fates[i] = 0 if y[i] == IGNORE else 1 if x[i] == mask_id else 2 + (x[i] != y[i])
+    if sparse and len(fates) > 8 and fates.all(): fates *= fates == 1  # predictions, from a stock loader
     edges = runs(fates)
     for k in range(len(edges) - 1): fates[k] = fates[edges[k]]
     return edges, fates[:len(edges) - 1]
 
+# %% ../../nbs/tasks/10_masked.ipynb #bc2cadf2
 class MaskedTask(Task):
     "A task whose first target holds the originals of the corrupted tokens"
     random = True
@@ -41,7 +43,7 @@ class MaskedTask(Task):
 
     def show_target(self, sample: tuple) -> str:
         x, y = self._real(sample, 0, self.n_inp)
-        edges, fates = _fates(x, y, self.masker.mask_id)
+        edges, fates = _fates(x, y, self.masker.mask_id, self.masker.rate < 0.5)
         found = zip(fates.tolist(), self.tok.texts(x, edges, True), self.tok.texts(y, edges, True))
         return self.tok.sep.join([seen if not fate else f'⟦masked: {original}⟧' if fate == 1 else
                                   f'⟦kept: {original}⟧' if fate == 2 else f'⟦replaced by {seen}: {original}⟧'

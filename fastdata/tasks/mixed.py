@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from torch import Tensor
+from torch.utils.data import get_worker_info
 
 from ..common.buffers import buffer
 from ..common.checks import whole
@@ -57,6 +58,7 @@ def _shapes(task: Task, width: int) -> list:
 class MixedDataset(Task):
     "Rows of several datasets that have the same kind of batch and the same tokenizer"
     ordered = True
+    _served: int | None = 0  # rows given to torch's `DataLoader`; None once `set_epoch` is in use
 
     def __init__(
         self,
@@ -102,6 +104,17 @@ class MixedDataset(Task):
                                                 draws.key)
         task = self.datasets[source]
         return task.item(row, _own(task, seed, passes, key), width)
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._served = None
+
+    def __getitems__(self, rows: Sequence[int]) -> list[tuple[Tensor, ...]]:
+        if self.seed is None and self._served is not None:
+            worker = get_worker_info()  # workers start afresh for each pass, from a seed that they share
+            self.epoch = self._served // self.n + ((worker.seed - worker.id) % 2**20 if worker else 0)
+            self._served += len(rows)
+        return super().__getitems__(rows)
 
     @property
     def vocab(self) -> Any: return self.datasets[0].vocab if self.tok else super().vocab

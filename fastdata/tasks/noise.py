@@ -41,6 +41,7 @@ def _parts(total: int, n: int, key: int) -> np.ndarray:
     edges[n] = total
     return edges
 
+# %% ../../nbs/tasks/13_noise.ipynb #9affefee
 @kernel
 def _mend(row: np.ndarray, flags: np.ndarray, work: np.ndarray, noise: int, spans: int, key: int) -> bool:
     "Bring the marked spans back to `spans` in number, if there is room for the rest to grow"

@@ -51,14 +51,9 @@ def _number(pieces: np.ndarray, width: int, positions: np.ndarray, doc_ids: np.n
         at += n
 
 # %% ../../nbs/tasks/06_packed.ipynb #02d44102
-def _score_mask(positions: Tensor) -> Tensor:
-    n, width = positions.shape
-    places = torch.arange(width, device=positions.device)
-    before = torch.where(places < places[:, None], -torch.inf, 0.).float()
-    # On a CPU, fresh memory would take ten times as long as the work
-    out = from_numpy(buffer(n * width, width, dtype=np.dtype('f4'))) if positions.is_cpu else None
-    mask = torch.index_select(before, 0, (places - positions).flatten(), out=out)
-    return mask.view(n, 1, width, width).add_(before.T.contiguous())
+def _score_mask(allowed: Tensor) -> Tensor:
+    out = from_numpy(buffer(*allowed.shape, dtype=np.dtype('f4'))) if allowed.is_cpu else None
+    return torch.where(allowed, *allowed.new_tensor([0, -torch.inf], dtype=torch.float32), out=out)
 
 # %% ../../nbs/tasks/06_packed.ipynb #2a4138eb
 class PackedDataset(CausalTask):
@@ -112,7 +107,7 @@ class PackedDataset(CausalTask):
         "Keywords for a transformers causal model, under which no document sees another"
         found = super().as_dict(batch) | dict(position_ids=batch[1].long(), use_cache=False)
         if one_of('attention', attention, 'mask', 'positions') == 'positions': return found
-        return found | dict(attention_mask=_score_mask(batch[1]))
+        return found | dict(attention_mask=_score_mask(self.block_mask(batch[2])))
 
     def new_empty(self) -> Self:
         empty = super().new_empty()

@@ -44,6 +44,7 @@ def real_length(mask: np.ndarray) -> int:
     while lo < hi: lo, hi = ((lo + hi) // 2 + 1, hi) if mask[(lo + hi) // 2] else (lo, (lo + hi) // 2)
     return lo
 
+# %% ../../nbs/tasks/03_rows.ipynb #bbb0e0c3
 @kernel
 def windows(rows: np.ndarray, size: int, total: int) -> tuple[np.ndarray, np.ndarray]:
     "The positions and lengths of `rows`, when a stream of `total` tokens is cut every `size`"

@@ -28,6 +28,7 @@ def _sentences(offsets: np.ndarray, docs: np.ndarray, room: int, edges: np.ndarr
     edges[n], firsts[doc:] = offsets[-1], docs[doc:] + n - docs[-1]
     return n, firsts
 
+# %% ../../nbs/tasks/11_samples.ipynb #9ab763bd
 @kernel
 def _one_pass(edges: np.ndarray, docs: np.ndarray, room: int, least: int, short: float, key: int) -> np.ndarray:
     out, n = np.empty((len(edges) - 1, 3), np.int64), 0
@@ -45,6 +46,7 @@ def _one_pass(edges: np.ndarray, docs: np.ndarray, room: int, least: int, short:
             first, n = end, n + 1
     return out[:n].copy()
 
+# %% ../../nbs/tasks/11_samples.ipynb #87c84f41
 def sample_map(
     corpus: Corpus,
     room: int,  # The most tokens in a sample

@@ -23,6 +23,7 @@ def scratch(width: int) -> np.ndarray:
     "Working room for rows of up to `width` tokens"
     return np.empty((6, width + 1), np.int32)
 
+# %% ../../nbs/tasks/08_spans.ipynb #2c7a32d6
 @leaf
 def find_units(row: np.ndarray, flags: np.ndarray, work: np.ndarray) -> tuple[int, int]:
     "List the eligible positions of `row`, and where among them each unit starts. Returns how many there are of each."
@@ -41,6 +42,7 @@ def find_units(row: np.ndarray, flags: np.ndarray, work: np.ndarray) -> tuple[in
     work[MARKS, :len(row) + 1] = 0
     return np.int64(n_places), np.int64(n_units)  # type: ignore[return-value]
 
+# %% ../../nbs/tasks/08_spans.ipynb #29f15ed8
 @leaf
 def mark(work: np.ndarray, n_places: int, first: int, size: int, count: int) -> int:
     "Choose `size` eligible tokens from the `first`, going round the end. Adds them to `count` picked ones."

@@ -36,6 +36,7 @@ def _unused(row: np.ndarray, sentinels: np.ndarray) -> np.ndarray:
     used = np.array([(row == o).any() for o in sentinels])
     return np.concatenate((sentinels[~used], sentinels[used]))
 
+# %% ../../nbs/tasks/15_t5.ipynb #788a61e5
 @kernel
 def _corrupt(flat: np.ndarray, route: np.ndarray, at: np.ndarray, n: np.ndarray, rows: np.ndarray, key: int,
              flags: np.ndarray, law: np.ndarray, rate: float, mean_span: float, sentinels: np.ndarray, start: int,

@@ -46,6 +46,7 @@ def giga_of(definition: str) -> Any:
     if not find_spec('gigatoken') or not _like_gpt2(json.loads(definition)): return None
     return need('gigatoken', 'hf').Tokenizer.from_json(definition)
 
+# %% ../../nbs/tokenizers/09_engines.ipynb #d8bc5f00
 def giga_ids(engine: Any, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     "The ids that a `gigatoken` engine gives `texts`, and their offsets, with no copy either way"
     ak, (data, offsets) = need('awkward', 'hf'), unpack(texts)
@@ -82,6 +83,7 @@ def definition_of(source: Any) -> dict:
                 split_specials=bool(source.split_special_tokens if named else source.encode_special_tokens),
                 digest=None if definition else xxh3_64_hexdigest(json.dumps(sorted(vocab.items())).encode()))
 
+# %% ../../nbs/tokenizers/09_engines.ipynb #04972e3e
 def load_tokenizer(name: str | os.PathLike) -> Any:
     "The tokenizer in a `tokenizer.json` or a folder, or on the hub"
     if os.path.isfile(name):

@@ -35,6 +35,7 @@ def first_null(column: pa.Array) -> int:
     "The place of the first missing value"
     return column.is_null().index(True).as_py()
 
+# %% ../../nbs/tokenizers/00_strings.ipynb #b1c5d739
 def as_strings(texts: Any, what: str = 'texts', first: int = 0) -> pa.Array:
     "`texts` as Arrow strings. A missing value or anything else that is not text is an error."
     column = as_arrow(texts, what, first)

@@ -32,6 +32,7 @@ class _Stoi(dict):
         if self.unk is None: raise KeyError(f'{token!r} is not in the vocabulary, which has no unknown token')
         return self.unk
 
+# %% ../../nbs/tokenizers/07_vocab.ipynb #73b2ece5
 class Vocab:
     "A fixed list of tokens"
     def __init__(

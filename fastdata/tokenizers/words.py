@@ -30,6 +30,7 @@ class _Unsaved:
     def __call__(self, text: str) -> list[str]:
         raise ValueError(f'The function {self.__qualname__} is not kept in a store: pass VocabTokenizer(vocab, split=)')
 
+# %% ../../nbs/tokenizers/08_words.ipynb #37b3491e
 class VocabTokenizer(TextTokenizer):
     "Words, characters or the output of a function, numbered by a `Vocab`"
     def __init__(

@@ -8,42 +8,69 @@ __all__ = ['classification_dls']
 # %% ../../nbs/train/15_classification.ipynb #ae7e3b66
 import os
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 
-from ..corpus.core import Corpus
+from ..common.checks import report
+from ..prepare.column import TokenDtype
+from ..prepare.paths import find_files, names_files
 from ..prepare.pipeline import as_tokenizer
 from ..prepare.sources import Source
+from ..prepare.splits import held_apart, named_splits
 from ..tasks.labeled import LabeledDataset
 from ..tokenizers.strings import as_arrow, as_strings
 from ..tokenizers.words import VocabTokenizer
-from .building import Job, TaskLoaders, is_share, ready_corpus
-from .supervised import VALID_NAMES, class_names, dealt, encoded, framed, is_path, job_classes, named
+from .building import Job, TaskLoaders, is_raw, is_share, ready_corpus
+from .supervised import class_names, dealt, encoded, framed, is_path, job_classes, named
 
-# %% ../../nbs/train/15_classification.ipynb #45f05724
-def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict) -> tuple:
-    if isinstance(source, list | Corpus) and not with_labels: return source, None
-    if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str):
+# %% ../../nbs/train/15_classification.ipynb #9426ddaf
+_UNLABELED = 'unsup', 'unlabeled', 'unlabelled'
+
+def _folder(source: Any) -> str | None:
+    return root if is_path(source) and os.path.isdir(root := os.path.abspath(os.path.expanduser(source))) else None
+
+def _read_files(files: Source, root: str | None, with_labels: bool) -> tuple:
+    "A text for each file. Its class is its subfolder of `root`, or without one the folder that holds it."
+    if not with_labels: return files.but(unit='file').table()[0], None
+    parts = [o.path[len(root or ''):].lstrip(os.sep).split(os.sep) for o in files.files]
+    if loose := [o for o in parts if len(o) < 2]:
+        raise ValueError(f'{loose[0][0]} in {files.name} is not in the subfolder of a class')
+    names = [o[0 if root else -2] for o in parts]
+    kept = [o.lower() not in _UNLABELED for o in names]
+    report(kept.count(False), 'files in a folder of unlabelled texts were left out')
+    return files.but(unit='file', files=list(compress(files.files, kept))).table()[0], pa.array(compress(names, kept))
+
+def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict, by_file: bool) -> tuple:
+    if is_raw(source) and not with_labels: return source, None
+    if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
         return as_strings(source[0]), as_arrow(source[1], 'label', kinds=object)
-    if is_path(source) and os.path.isdir(root := os.path.abspath(os.path.expanduser(source))):
-        if (files := Source(root, **reading)).plain:
-            names = [o.path[len(root):].lstrip(os.sep).split(os.sep) for o in files.files]
-            if with_labels and (loose := [o for o in names if len(o) < 2]):
-                raise ValueError(f'{loose[0][0]} in {source} is not in the subfolder of a class')
-            return files.but(unit='file').table()[0], pa.array([o[0] for o in names]) if with_labels else None
+    if names_files(source) and (by_file or _folder(source)) and (files := Source(source, **reading)).plain:
+        return _read_files(files, _folder(source), with_labels)
     if not with_labels: return Source(source, **reading).table()[0], None
     (texts, labels), known = Source(source, label=label, **reading).table(), class_names(source, label)
     return texts, pa.array(named(labels.to_pylist(), known)) if known else labels
 
-# %% ../../nbs/train/15_classification.ipynb #9426ddaf
+def _splits(source: Any, valid: Any) -> tuple[Any, Any]:
+    "As `held_apart`, but folders of classes may lack a validation split, or have only `train`"
+    found = {role: paths[0] for role, paths in named_splits(source).items() if len(paths) == 1 and paths[0].is_dir()}
+    if 'train' in found and any(map(Path.is_dir, found['train'].iterdir())):
+        source, valid = found['train'], found.get('valid', found.get('test')) if valid is None else valid
+    kept, valid = held_apart(source, valid)
+    if _folder(source) and not named_splits(source) and kept is not source:
+        raise ValueError(f'valid={str(valid)!r} lies inside {source}: name the two parts train and valid')
+    return kept, valid
+
+# %% ../../nbs/train/15_classification.ipynb #45f05724
 def classification_dls(
     source: Any,  # A table, a folder of classes or `(texts, labels)`; or texts or a `Corpus`, with labels in `label`
     tok: Any = None,
     *,
     label: Any = 'label',  # The column of labels, or the labels themselves
-    valid: Any = None,  # The default is the folder's own, or else 0.1
+    valid: Any = None,
     seq_len: int | None = None,  # Longer texts are cut and counted. The default is the limit of the tokenizer's models.
     bs: int | None = None,
     max_tokens: int | None = None,
@@ -53,13 +80,12 @@ def classification_dls(
 ) -> TaskLoaders:
     "Batches with a class for each text. The classes are at `dls.classes`."
     job, in_column = Job(options, [LabeledDataset], bs, max_tokens, seed, device), isinstance(label, str | int)
-    reader = partial(_read_labeled, label=label if in_column else 'label', reading=job.reading)
-    if is_path(source) and (root := Path(source).expanduser()).joinpath('train').is_dir():
-        source, found = root / 'train', (root / o for o in (*VALID_NAMES, 'test'))
-        if valid is None: valid = next(filter(Path.is_dir, found), None)
-    if valid is None: valid = 0.1
+    (source, valid), column = _splits(source, valid), label if in_column else 'label'
     if isinstance(options.get('field'), tuple | list): raise ValueError('field must be one column: join yours first')
-    corpus = None if in_column else ready_corpus(source, tok and as_tokenizer(tok), job.reading)
+    several = names_files(source) and (_folder(source) or len(find_files(source) or ()) > 1)
+    reader = partial(_read_labeled, label=column, reading=job.reading, by_file=in_column and bool(several))
+    tokenized = isinstance(source, pd.DataFrame) and any(isinstance(o, TokenDtype) for o in source.dtypes)
+    corpus = ready_corpus(source, tok and as_tokenizer(tok), job.reading) if tokenized or not in_column else None
     if in_column: texts, labels = reader(source, True)
     else: texts, labels = corpus or Source(source, **job.reading).table()[0], as_arrow(label, 'label', kinds=object)
     if (n := corpus.n_docs if corpus else len(texts)) != len(labels):
@@ -68,10 +94,11 @@ def classification_dls(
     if corpus is None:
         tok = framed(tok, VocabTokenizer(add_bos=True))
         corpus = encoded(job, texts, tok, source, job.reading.get('field'), rows and rows[0])
-    if rows is not None: splits = [(corpus.select(o), labels.take(o)) for o in rows]
+    if rows is not None: splits, every = [(corpus.select(o), labels.take(o)) for o in rows], [labels]
     else:
         other, other_labels = reader(valid, True)
         splits = [(corpus, labels), (encoded(job, other, corpus.tok, valid, job.reading.get('field')), other_labels)]
-    job.task['classes'] = job_classes(job, source if in_column else None, label, [o for _, o in splits])
+        every = [labels, other_labels]
+    job.task['classes'] = job_classes(job, source if in_column else None, label, every)
     job.task['seq_len'] = getattr(corpus.tok, 'max_length', None) if seq_len is None else seq_len
     return job.loaders(*(LabeledDataset(*o, **job.task) for o in splits), reader=reader)

@@ -24,7 +24,7 @@ from ..tasks.rows import longest, rounded_up
 _ROWS, _ARRAYS, _NUMBERS = (list, tuple), (np.ndarray, Tensor), (int, float, np.number, np.bool_)
 
 def _numbers(values: list, kinds: set) -> np.ndarray:
-    floats = [o for o in kinds if issubclass(o, np.floating)] or [np.float32] * any(issubclass(o, float) for o in kinds)
+    floats = [o for o in kinds if issubclass(o, np.floating)] + [np.float32] * (float in kinds)
     return np.array(values, np.result_type(*floats)) if floats else as_array(values or np.empty(0, np.int64))
 
 def _one_level_down(value: Any) -> Any:
@@ -37,7 +37,8 @@ def _unnested(name: str, values: list) -> tuple[list[np.ndarray], np.ndarray] | 
     while True:
         kinds = set(map(type, values))
         if not all(issubclass(o, _ROWS + _ARRAYS + _NUMBERS) for o in kinds): return None
-        if all(issubclass(o, _NUMBERS) for o in kinds): return levels, _numbers(values, kinds)
+        if all(issubclass(o, _NUMBERS) for o in kinds):
+            return (levels, flat) if (flat := _numbers(values, kinds)).dtype.kind in 'biuf' else None
         if all(issubclass(o, _ROWS) for o in kinds):
             levels, values = [*levels, as_array(list(map(len, values)))], reduce(iadd, values, [])
             continue
@@ -54,12 +55,14 @@ class PadCollate:
     "Turns a list of dicts into a dict of columns. Numbers become padded tensors, and other fields stay lists."
     def __init__(
         self,
-        pad: Mapping[str, Any] | None = None,  # Pad values by field. The default is 0, or -100 for 'labels'.
+        pad: Mapping[str, Any] | None = None,  # Pad values by field. Default: 0, or -100 for transformers' labels.
         pad_to_multiple: int = 1,  # Round widths up to this, except in fields of a fixed size
     ):
+        if not isinstance(pad, Mapping | None): raise TypeError(f"pad must be like {{'input_ids': 0}}, not {pad!r}")
         self.pad, self.multiple = dict(pad or {}), whole('pad_to_multiple', pad_to_multiple)
 
     def __call__(self, rows: Sequence[Mapping]) -> dict[str, Any]:
+        if not hasattr(rows[0], 'keys'): raise TypeError(f'Each row must be a dict, not a {type(rows[0]).__name__}')
         names = rows[0].keys()
         for i, row in enumerate(rows):
             if row.keys() != names: raise ValueError(f'Only one of rows 0 and {i} has {(row.keys() ^ names).pop()!r}')
@@ -68,6 +71,8 @@ class PadCollate:
         return {name: self._column(name, [o[name] for o in rows], first_lens) for name in rows[0]}
 
     def _column(self, name: str, values: list, first_lens: list) -> Any:
+        if getattr(values[0], 'dtype', None) is torch.bfloat16:  # which NumPy lacks
+            return self._column(name, [o.float() for o in values], first_lens).bfloat16()
         if (found := _unnested(name, values)) is None: return values
         (levels, flat), real = found, np.ones(len(values), bool)
         for depth, lens in enumerate(levels):
@@ -77,7 +82,7 @@ class PadCollate:
                 if lens.tolist() == first_lens or lens.min() < width: width = rounded_up(width, self.multiple)
             outer, real = real, np.zeros((*real.shape, width), bool)
             real[outer] = np.arange(width) < lens[:, None]
-        pad, dtype = self.pad.get(name, IGNORE * (name == 'labels')), flat.dtype
+        pad, dtype = self.pad.get(name, IGNORE * (name in ('labels', 'label', 'label_ids'))), flat.dtype
         if dtype.kind != 'f' and not float(pad).is_integer(): dtype = np.dtype(np.float32)
         out = np.full((*real.shape, *flat.shape[1:]), pad, np.int64 if dtype.kind in 'ub' and pad < 0 else dtype)
         out[real] = flat

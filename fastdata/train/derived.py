@@ -40,8 +40,8 @@ class Derivable(Resumable, ShowsRows):
         predicting = settings.pop('predicting', dataset is None and self.predicted is self.dataset)
         make: Any = cls or type(self)
         other = make(self.dataset if dataset is None else dataset, **settings | changes)
-        other.epoch = self.epoch if other.training == self.training else 0
-        other.agreed = self.agreed or 'seed' in changes
+        if other.training == self.training: other.steady, other._told = self.steady, self._told
+        other.epoch, other.agreed = self.epoch, self.agreed or 'seed' in changes
         other.predicted = other.dataset if predicting else None
         return other
 

@@ -53,7 +53,9 @@ class _Planned:
     drop_last: bool
     sort: bool | None
     oversize: str
-    training: bool | None
+    training: bool | None  # None until a `Learner` trains on it
+    steady: bool  # Whether it ignores `set_epoch` unless it is training
+    _told = False  # whether it has been given an epoch
     rank: int | None
     world_size: int | None
     seed: int
@@ -86,16 +88,16 @@ class _Planned:
     def __len__(self) -> int: return len(self.plan)
 
     @property
-    def _drawn_epoch(self) -> int: return 0 if self.training is False else self.epoch
+    def _follows_epoch(self) -> bool: return bool(self.training) or (self._told and not self.steady)
 
     def _order_key(self) -> int | None:
         shuffled = self.shuffle and not self.dataset.ordered
-        return key_of(self.seed, self._drawn_epoch, 'order') if shuffled else None
+        return key_of(self.seed, self.epoch * self._follows_epoch, 'order') if shuffled else None
 
     def _this_epoch(self) -> _Epoch:
-        task, epoch = self.dataset, self._drawn_epoch
-        if task.seed is not None: draws = draws_of(task.seed, self.epoch if self.training else epoch or task.epoch)
-        else: draws = draws_of(self.seed if self.training else key_of(self.seed, 'valid'), epoch)
+        task, follows = self.dataset, self._follows_epoch
+        if task.seed is not None: draws = draws_of(task.seed, self.epoch if follows else task.epoch)
+        else: draws = draws_of(self.seed if self.training else key_of(self.seed, 'valid'), self.epoch * follows)
         return _Epoch(task, self.plan, self._order_key(), self.place[0], draws)
 
     def agree(self) -> None:
@@ -154,6 +156,7 @@ class Passes(_Planned):
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
         if whole('epoch', epoch, 0) != self.epoch: self.epoch, self.step, self._skip = int(epoch), 0, 0
+        self._told = True
 
 # %% ../../nbs/train/01_epochs.ipynb #de7335e9
 class Resumable(Passes):
@@ -162,7 +165,7 @@ class Resumable(Passes):
         plan = self.plan
         return self.dataset.signature | dict(
             global_bs=plan.size, max_tokens=self.max_tokens if plan.whole_batches else None, shuffle=bool(self.shuffle),
-            drop_last=bool(self.drop_last), sort=plan.buckets is not None, training=bool(self.training),
+            drop_last=bool(self.drop_last), sort=plan.buckets is not None, training=self.training,
             oversize=self.oversize, world_size=plan.world_size if plan.whole_batches else None)
 
     def state_dict(self) -> dict:
@@ -174,9 +177,11 @@ class Resumable(Passes):
         if not isinstance(state, dict) or set(state) != {'seed', 'epoch', 'step', 'of'}:
             raise ValueError(f"This is not the result of BatchDL.state_dict: {state!r:.80}")
         saved, here = state['of'], self._identity()
+        if {saved.get('training'), self.training} == {None, True}: here['training'] = saved.get('training')
         if changes := [f'{k} was {saved.get(k)!r} and is now {here.get(k)!r}' for k in saved | here
                        if saved.get(k) != here.get(k)]:
             raise ValueError(f"This state is from other data or options: {'; '.join(changes)}")
         seed, epoch, step = (whole(o, state[o], 0) for o in ('seed', 'epoch', 'step'))
         if step >= len(self): raise ValueError(f'This state is at step {step}, and an epoch has {len(self)}')
         self.seed, self.agreed, self.epoch, self.step, self._skip = seed, True, epoch, step, step
+        self.training, self._told = here['training'], epoch > 0

@@ -12,14 +12,21 @@ import torch
 from fastai.callback.core import Callback
 from fastcore.basics import defaults
 
+from ..corpus.core import shared_tokenizer
 from ..tasks.base import Task
 from ..tasks.loss import ScoredLoss, group_is_running, heads, n_scored, rank_weight
 from .derived import Derivable
-from .metrics import TokenLoss
+from .metrics import TokenLoss, on_scored
 
 # %% ../../nbs/train/05_learner.ipynb #35216ca7
 class ScoredTargets(Callback):
     "Keeps losses, epochs and predictions right for a task"
+    def before_fit(self) -> None: self.learn.metrics = [on_scored(o) for o in self.metrics]
+
+    def before_validate(self) -> None:
+        if isinstance(items := getattr(self.dl, 'dataset', None), list) and items and isinstance(items[0], str):
+            raise TypeError('A stock loader cannot tokenize: for raw text, make the loaders with dl_type=BatchDL')
+
     def after_loss(self) -> None:
         if isinstance(self.loss_func, ScoredLoss) or not self.yb: return
         any_scored = sum(map(n_scored, self.yb)) > 0
@@ -108,6 +115,7 @@ class TaskSetup(Callback):
         for theirs in (getattr(o, 'classes', []) for o in tasks[1:]):
             if theirs != (mine := getattr(tasks[0], 'classes', []))[:len(theirs)]:
                 raise ValueError(f'The training classes are {mine} and others are {theirs}: pass classes= to each')
+        for side in 'tok', 'trg_tok': shared_tokenizer(getattr(o, side, None) for o in tasks if isinstance(o, Task))
         learn.add_cbs([ScoredTargets(), OwnShards()] + [GreedySearch()] * hasattr(tasks[0], 'trg_tok'))
         learn.recorder.loss = TokenLoss()
         encoder = next(iter(getattr(learn.model, 'children', list)()), None)

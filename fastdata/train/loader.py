@@ -49,7 +49,7 @@ class BatchDL(Derivable, TfmdDL):
         bs: int | None = 64,  # The most rows in a batch, on each rank. None for a token budget alone.
         max_tokens: int | None = None,  # The most rows times padded width
         shuffle: bool = False,
-        drop_last: bool = False,  # Leave out a last batch of fewer than `bs` rows. Ignored under a token budget.
+        drop_last: bool | None = None,  # True leaves out a last batch of fewer than `bs` rows, unless under a budget
         seed: int | None = None,  # None: draw one from torch's generator
         rank: int | None = None,  # With `world_size`. None: ask torch.distributed.
         world_size: int | None = None,
@@ -71,10 +71,11 @@ class BatchDL(Derivable, TfmdDL):
         self.seed, self.agreed = torch_seed() if seed is None else whole('seed', seed, 0), seed is not None
         self.max_tokens, self.sort, self.oversize = whole_or_none('max_tokens', max_tokens), sort, oversize
         self.training = bool(shuffle or drop_last) or None if training is None else bool(training)
+        self.steady = training is False or drop_last is False  # as `from_dsets` says for validation
         self.multiprocessing_context, self.reader, self.epoch, self._plans = multiprocessing_context, reader, 0, {}
         super().__init__(dataset, whole_or_none('bs', bs), shuffle, whole('num_workers', num_workers, 0),
-                         do_setup=do_setup, drop_last=drop_last and max_tokens is None, indexed=True, device=device,
-                         after_batch=after_batch)
+                         do_setup=do_setup, drop_last=bool(drop_last) and max_tokens is None, indexed=True,
+                         device=device, after_batch=after_batch)
         streams = dataset.options.get('streams')
         if streams and len(dataset) and (max_tokens or streams != (bs or 0) * (world_size or expected_world_size())):
             raise ValueError(f'{streams} streams need bs times world_size to be {streams}, and no max_tokens')

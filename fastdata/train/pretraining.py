@@ -31,7 +31,7 @@ def lm_dls(
     tok: Any = None,
     *,
     max_tokens: int | None = None,
-    valid: Any = 0.1,
+    valid: Any = None,
     seed: int | None = None,
     device: Any = None,
     layout: str | None = None,  # 'windows' (the default), continuing 'streams' for RNNs, or 'texts', one in each row
@@ -63,7 +63,7 @@ def mlm_dls(
     tok: Any = None,
     *,
     max_tokens: int | None = None,
-    valid: Any = 0.1,
+    valid: Any = None,
     seed: int | None = None,
     device: Any = None,
     joint: bool = False,  # Add a clean causal view, as `JointLMDataset` does
@@ -79,7 +79,7 @@ def mlm_dls(
 
 # %% ../../nbs/train/10_pretraining.ipynb #34b7bb3b
 def bert_dls(source: Any, seq_len: int = 512, bs: int | None = None, tok: Any = None, *, max_tokens: int | None = None,
-             valid: Any = 0.1, seed: int | None = None, device: Any = None, **options: Any) -> TaskLoaders:
+             valid: Any = None, seed: int | None = None, device: Any = None, **options: Any) -> TaskLoaders:
     "BERT batches, from a sentence on each line by default. It takes the options of `BertDataset` and `Masker`."
     job = Job(options, [BertDataset, Masker], bs, max_tokens, seed, device)
     job.task['seq_len'], default = whole('seq_len', seq_len), ByteTextTokenizer(specials=['<mask>', '<cls>', '<sep>'])
@@ -87,7 +87,7 @@ def bert_dls(source: Any, seq_len: int = 512, bs: int | None = None, tok: Any = 
 
 # %% ../../nbs/train/10_pretraining.ipynb #b05dc846
 def t5_dls(source: Any, seq_len: int = 512, bs: int | None = None, tok: Any = None, *, max_tokens: int | None = None,
-           valid: Any = 0.1, seed: int | None = None, device: Any = None, eos: bool | None = None,
+           valid: Any = None, seed: int | None = None, device: Any = None, eos: bool | None = None,
            **options: Any) -> TaskLoaders:
     "Span-corruption batches. It takes the options of `T5Dataset`, and reads as `bert_dls` does in Megatron's style."
     job, style = Job(options, [T5Dataset], bs, max_tokens, seed, device), options.get('style', 'paper')

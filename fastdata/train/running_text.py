@@ -16,9 +16,10 @@ from ..corpus.core import Corpus, shared_tokenizer
 from ..corpus.shares import cut_points
 from ..prepare.pipeline import as_tokenizer, unfitted
 from ..prepare.sources import Source
+from ..prepare.splits import held_apart
 from ..tokenizers.bytes import ByteTextTokenizer
 from ..tokenizers.words import VocabTokenizer
-from .building import Job, TaskLoaders, is_share, ready_corpus
+from .building import Job, TaskLoaders, is_raw, is_share, ready_corpus
 
 # %% ../../nbs/train/09_running_text.ipynb #0c6db1b1
 def _keeps_line_ends(tok: Any) -> bool:
@@ -77,13 +78,15 @@ def _corpus(job: Job, source: Any, tok: Any, shape: Callable) -> Corpus:
 def _read_test(job: Job, tok: Any, shape: Callable, task: Callable, items: Any, with_labels: bool) -> Any:
     "With labels, `test_dl`'s items become a task just as validation data does. Without, each is a prompt."
     if with_labels: return task(ready_corpus(items, tok, job.reading) or _corpus(job, items, tok, shape))
-    if isinstance(items, list | Corpus): return items, None
+    if is_raw(items): return items, None
     source = Source(items, **job.reading)
     return source.but(fields=source.fields[:1], sentences=None).table()[0], None
 
+# %% ../../nbs/train/09_running_text.ipynb #80900136
 def text_loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, shape: Ends | Sentences,
                  task: Callable, split: Callable = tail_split, **for_valid: Any) -> TaskLoaders:
     "Loaders of `task` over `source` and `valid`. `for_valid` are the task's options that differ in validation."
+    source, valid = held_apart(source, valid)
     sources, tok = [source] if is_share(valid) else [source, valid], None if tok is None else as_tokenizer(tok)
     ready = [ready_corpus(o, tok, job.reading) for o in sources]
     if None not in ready and job.reading:

@@ -8,12 +8,15 @@ __all__ = ['tagging_dls']
 # %% ../../nbs/train/14_tagging.ipynb #5c8e34ea
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..prepare.conll import conll_columns, read_conll
+from ..prepare.paths import names_files
 from ..prepare.pipeline import unfitted
+from ..prepare.splits import held_apart
 from ..prepare.tables import find_column
-from ..tasks.tagging import TaggingDataset, as_lists, flattened
+from ..tasks.tagging import TaggingDataset, as_lists, flattened, tags_for
 from ..tokenizers.strings import as_arrow
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_share
@@ -22,7 +25,10 @@ from .supervised import class_names, dealt, framed, is_path, job_classes, named
 # %% ../../nbs/train/14_tagging.ipynb #5dfbd32a
 def _columns(source: Any, with_labels: bool, field: Any, label: Any, reading: dict) -> Sequence:
     if not with_labels: reading = reading | {'tag_column': None}
-    if is_path(source): return conll_columns(source, **reading)
+    if names_files(source):
+        if is_path(source) and Path(source).suffix.lower() in ('.csv', '.jsonl', '.json', '.parquet'):
+            raise ValueError(f'{source} is a table, not a CoNLL file: read it with pandas and pass the frame')
+        return conll_columns(source, **reading)
     if (names := getattr(source, 'column_names', getattr(source, 'columns', None))) is not None:
         return [as_arrow(source[names[find_column(names, o, 'The table')]], kinds=object)
                 for o in (field, label)[:1 + with_labels]]
@@ -31,19 +37,19 @@ def _columns(source: Any, with_labels: bool, field: Any, label: Any, reading: di
     raise TypeError('Tagged text must be a CoNLL file, a table, or a tuple of word lists and tag lists')
 
 def _read_tagged(source: Any, with_labels: bool, field: Any, label: Any, reading: dict) -> tuple:
-    words, *tags = map(as_lists, _columns(source, with_labels, field, label, reading), ('words', 'tags'))
+    given, *tags = _columns(source, with_labels, field, label, reading)
+    words = as_lists(given, 'words')
     if not with_labels: return words, None
     if not tags: raise ValueError('Tagged text needs a tag_column')
-    if len(words) != len(tags[0]): raise ValueError(f'There are {len(words)} sentences and {len(tags[0])} of tags')
-    names = class_names(source, label)
-    return words, as_lists([named(o, names) for o in tags[0].to_pylist()], 'tags') if names else tags[0]
+    if names := class_names(source, label): tags = [[named(o, names) for o in tags[0].to_pylist()]]
+    return words, tags_for(words, tags[0])
 
 # %% ../../nbs/train/14_tagging.ipynb #e8c652c6
 def tagging_dls(
     source: Any,  # CoNLL files, a tuple of word lists and tag lists, or a table with a column of each
     tok: Any = None,
     *,
-    valid: Any = 0.1,
+    valid: Any = None,
     seq_len: int | None = None,  # Longer sentences are split. The default is the limit of the tokenizer's models.
     bs: int | None = None,
     max_tokens: int | None = None,
@@ -57,6 +63,7 @@ def tagging_dls(
     job = Job(options, [TaggingDataset], bs, max_tokens, seed, device, [read_conll])
     tok = framed(tok, VocabTokenizer())
     reader = partial(_read_tagged, field=field, label=label, reading=job.reading)
+    source, valid = held_apart(source, valid)
     splits = [reader(source, True)]
     if not is_share(valid): splits.append(reader(valid, True))
     else: splits = [tuple(o.take(rows) for o in splits[0]) for rows in dealt(len(splits[0][0]), valid, seed)]

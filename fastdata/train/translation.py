@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from ..common.checks import whole_or_none
-from ..corpus.core import Corpus
 from ..prepare.parallel import filled_pairs, parallel_paths, read_parallel
 from ..prepare.pipeline import unfitted
 from ..prepare.sources import Source
+from ..prepare.splits import VALID_NAMES, held_apart
 from ..tasks.pairs import PairDataset
 from ..tokenizers.words import VocabTokenizer
-from .building import Job, TaskLoaders, is_share
-from .supervised import VALID_NAMES, dealt, encoded, framed, is_path
+from .building import Job, TaskLoaders, is_raw, is_share
+from .supervised import dealt, encoded, framed, is_path
 
 # %% ../../nbs/train/13_translation.ipynb #3e79a88c
 def _read_pairs(items: Any, with_labels: bool, reading: dict) -> tuple:
-    if isinstance(items, list | Corpus) and not with_labels: return items, None
+    if is_raw(items) and not with_labels: return items, None
     return tuple(Source(items, **reading | dict(field=reading['field'][:1 + with_labels])).table())
 
 def _pair_sources(path: Any, exts: Any, train: str, valid: Any, test: Any) -> tuple[list, Any]:
@@ -34,6 +34,7 @@ def _pair_sources(path: Any, exts: Any, train: str, valid: Any, test: Any) -> tu
         others = [o for o in VALID_NAMES if folder / o != path and any(parallel_paths(folder / o, exts))]
         if valid is None and others: valid = others[0]
         valid, test = (folder / o if is_path(o) else o for o in (valid, test))
+    else: path, valid = held_apart(path, valid)
     share = 0.1 if valid is None else valid if is_share(valid) else None
     return [path] + [valid] * (share is None) + [test] * (test is not None), share
 

@@ -32,6 +32,7 @@ class Block(nn.Module):
         h = h + self.out(seen.transpose(1, 2).flatten(2))
         return h + self.mlp(h)
 
+# %% ../../nbs/tutorials/00_models.ipynb #e014089a
 class TinyTransformer(nn.Module):
     "A causal language model over `vocab_size` ids and up to `seq_len` positions"
     def __init__(self, vocab_size: int, seq_len: int, width: int = 64, layers: int = 2, heads: int = 4,

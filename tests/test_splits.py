@@ -1,0 +1,84 @@
+"What is held out is never trained on, and what is trained on is what the user meant"
+from pathlib import Path
+
+import pytest
+from fastai.text.all import get_text_files
+
+import fastdata as fd
+
+FORMS = {'.txt': (fd.mlm_dls, '', '{0} {0}\n'), '.conll': (fd.tagging_dls, '', '{0}\tO\n\n'),
+         '.csv': (fd.classification_dls, 'text,label\n', '{0},a\n'), '.tsv': (fd.translation_dls, 'src\ttrg\n',
+                                                                              '{0}\t{0}\n')}
+every_form = pytest.mark.parametrize('ext', FORMS)
+
+
+def write(folder, ext, **contents):
+    for word, name in contents.items():
+        (path := folder / f'{name}{ext}').parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(FORMS[ext][1] + FORMS[ext][2].format(word) * 20)
+
+
+def words_in(ext, source, **options):
+    "The words that the training and the validation loaders serve"
+    masking = dict(mask_prob=0., replace=(0, 0, 1)) if ext == '.txt' else {}
+    dls = FORMS[ext][0](source, tok=fd.VocabTokenizer().fit(['A B C']), **masking, **options)
+    return [{word for x, *_ in dl for row in dls.tok.decode(x) for word in row.split()} for dl in dls.loaders]
+
+
+@every_form
+@pytest.mark.parametrize('names', [('train', 'valid', 'test'), ('my.Train.01', 'my.Dev.02', 'my.Test.03'),
+                                   ('Training/part', 'validation/part', 'testing/part')])
+def test_a_folder_of_splits_is_read_as_its_splits(tmp_path, ext, names):
+    write(tmp_path, ext, **dict(zip('ABC', names)))
+    assert words_in(ext, tmp_path) == [{'A'}, {'B'}] and words_in(ext, tmp_path, valid=0.5) == [{'A'}, {'A'}]
+    assert words_in(ext, tmp_path, valid=tmp_path / f'{names[2]}{ext}') == [{'A'}, {'C'}]
+    assert set.union(*words_in(ext, f'{tmp_path}/*')) == set('ABC')
+
+
+@every_form
+def test_files_named_as_valid_leave_the_source(tmp_path, ext):
+    write(tmp_path, ext, A='one', B='train', C='holdout')
+    assert words_in(ext, tmp_path, valid=tmp_path / f'holdout{ext}') == [{'A', 'B'}, {'C'}]
+
+
+def reviews(root, *folders):
+    for folder in folders:
+        (root / folder).mkdir(parents=True)
+        for i in range(3): (root / folder / f'{i}.txt').write_text(f'{Path(folder).name}\nin three\nlines')
+
+
+def test_folders_of_classes_in_the_layout_of_imdb(tmp_path):
+    reviews(tmp_path, 'Train/pos', 'Train/neg', 'Train/unsup', 'Test/pos', 'Test/neg')
+    with pytest.warns(fd.DataWarning, match='3 files in a folder of unlabelled'): dls = fd.classification_dls(tmp_path)
+    assert (dls.classes, len(dls.train_ds), len(dls.valid_ds)) == (['neg', 'pos'], 6, 6)
+    files = get_text_files(tmp_path / 'Test').sorted()
+    for items, y in (files[2:5], [0, 1, 1]), (list(files[3:]), [1] * 3), (f'{tmp_path}/Test/*/0.txt',
+                                                                          [0, 1]), (files[0], [0]):
+        assert len(dls.test_dl(items).dataset) == len(y)
+        assert dls.test_dl(items, with_labels=True).one_batch()[-1].tolist() == y
+
+
+def test_a_validation_folder_among_the_classes_is_refused(tmp_path):
+    reviews(tmp_path, 'pos', 'neg', 'later/pos')
+    with pytest.raises(ValueError, match='lies inside'): fd.classification_dls(tmp_path, valid=tmp_path / 'later')
+
+
+def test_a_missing_label_is_named_by_its_row_in_the_source():
+    with pytest.raises(ValueError, match='Row 20 has no label'):
+        fd.classification_dls((['text'] * 21, ['a', 'b'] * 10 + ['#N/A']))
+
+
+def test_a_frame_whose_text_was_cleaned_is_not_trained_on_as_it_was():
+    df = fd.read_and_prepare_data(['Ann is here', 'so is Bob'] * 20).assign(label=[0, 1] * 20)
+    assert fd.lm_dls(df[::-1], 8).tok is fd.classification_dls(df).tok is df.tokenized.array.corpus.tok
+    df['text'] = df.text.str.replace('Ann', 'Eve')
+    for make in fd.lm_dls, fd.classification_dls:
+        with pytest.raises(ValueError, match='disagree'): make(df)
+    firsts = [(dls := fd.lm_dls(o, 8)).tok.decode(dls.train_ds[0][0])[:3] for o in (df.text, df.tokenized)]
+    assert firsts == ['Eve', 'Ann']
+
+
+def test_tables_in_the_wrong_place_are_named_as_such(tmp_path):
+    for name, make, message in ('a.xlsx', fd.classification_dls, 'workbook'), ('a.csv', fd.tagging_dls, 'not a CoNLL'):
+        (tmp_path / name).write_text('words,tags\n')
+        with pytest.raises(ValueError, match=message): make(tmp_path / name)
