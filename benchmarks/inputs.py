@@ -89,16 +89,16 @@ class Variant:
 
 
 def variants(text):
-    "The text as it is, at other sizes and in other rows, and texts of other kinds"
-    rng = np.random.default_rng(0)
+    "Ten megabytes of the text, the text at other sizes and in other rows, and texts of other kinds"
+    rng, usual = np.random.default_rng(0), text.sized(10).read_bytes()
     han = (0x4E00 + rng.zipf(1.2, 4_000_000) % 5000).astype('<u4')
     han[rng.random(len(han)) < 0.05] = 10
     code = b''.join(o.read_bytes() for o in sorted(Path(sysconfig.get_path('stdlib')).glob('*.py')))
     for name, raw, options in [
-            ('usual', text.raw, {}), ('tiny', text.sized(0.1).read_bytes(), {}), ('ten times', text.raw * 10, {}),
-            ('short rows', text.raw, dict(sl=32)), ('long rows', text.raw, dict(sl=4096)),
+            ('usual', usual, {}), ('tiny', text.sized(0.1).read_bytes(), {}), ('ten times', usual * 10, {}),
+            ('short rows', usual, dict(sl=32)), ('long rows', usual, dict(sl=4096)),
             ('Chinese', han.tobytes().decode('utf-32-le').encode(), dict(split='chars')), ('source code', code, {}),
-            ('one line', text.raw.replace(b'\n', b' '), {})]:
+            ('one line', usual.replace(b'\n', b' '), {})]:
         with TemporaryDirectory(dir=text.tmp) as tmp: yield Variant(name, raw, Path(tmp, 'files'), **options)
 
 

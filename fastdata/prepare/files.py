@@ -8,9 +8,11 @@ from __future__ import annotations
 import lzma
 import os
 from codecs import BOM_UTF8, iterdecode, lookup
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from io import BytesIO, TextIOWrapper
+from io import TextIOWrapper
 from os.path import expanduser, isfile, splitext
 from stat import S_ISREG
 from typing import Any
@@ -56,18 +58,23 @@ class RawFile:
         stat = os.stat(self.path)
         return S_ISREG(stat.st_mode) and stat.st_size <= BLOCK // 128
 
-    def raw(self) -> Iterator[bytes]:
-        "The bytes as they are, decompressed"
-        with open(self.path, 'rb', 2**12) as file:
+    @contextmanager
+    def stream(self) -> Iterator[Any]:
+        "The file, open at `start` and decompressed"
+        with open(self.path, 'rb', 2**13) as file:
             if self.start: file.seek(self.start)
             stream: Any = lzma.open(file) if self.codec == 'xz' else file
             if self.codec not in (None, 'xz'): stream = pa.input_stream(file, compression=self.codec)
-            left = 2**63 if self.stop is None else self.stop - self.start
-            try:
-                while data := stream.read(min(BLOCK, left)):
-                    left -= len(data)
-                    yield data
+            try: yield stream
             except (OSError, EOFError, lzma.LZMAError) as e: raise OSError(f'{self.path} cannot be read: {e}') from None
+
+    def raw(self) -> Iterator[bytes]:
+        "The bytes as they are, decompressed"
+        left = 2**63 if self.stop is None else self.stop - self.start
+        with self.stream() as stream:
+            while data := stream.read(min(BLOCK, left)):
+                left -= len(data)
+                yield data
 
 # %% ../../nbs/prepare/01_files.ipynb #734e305c
 @dataclass
@@ -92,9 +99,9 @@ class TextFile(RawFile):
                 yield text.encode()
         except UnicodeDecodeError as e:
             line += e.object[:e.start].count(b'\n')
-            raise self._undecodable(f'line {line}', e) from None
+            raise self.undecodable(f'line {line}', e) from None
 
-    def _undecodable(self, place: str, e: UnicodeDecodeError) -> ValueError:
+    def undecodable(self, place: str, e: UnicodeDecodeError) -> ValueError:
         return ValueError(f'{self.path}, {place}: the byte 0x{e.object[e.start]:02X} is not {self.encoding} text. '
                           "Name the file's encoding with encoding=, such as 'cp1252' or 'utf-16'")
 
@@ -128,7 +135,7 @@ class TextFile(RawFile):
     def decoded(self, at: int, block: memoryview) -> str:
         "A block from `blocks` as a string"
         try: return str(block, 'utf-8')
-        except UnicodeDecodeError as e: raise self._undecodable(self.place(at + e.start), e) from None
+        except UnicodeDecodeError as e: raise self.undecodable(self.place(at + e.start), e) from None
 
     def check(self, at: int, block: memoryview) -> None:
         "Refuse a block from `blocks` that is not UTF-8"
@@ -147,9 +154,12 @@ class TextFile(RawFile):
 # %% ../../nbs/prepare/01_files.ipynb #4c26e94f
 def read_lines(path: str | os.PathLike, encoding: str = 'utf-8') -> list[str]:
     "The lines of a text file, with their line ends. `.gz`, `.bz2`, `.zst` and `.xz` files are decompressed."
-    file, lines = TextFile(expanduser(path), encoding), list[str]()
-    for at, block in file.blocks():
-        try: lines += TextIOWrapper(BytesIO(block), 'utf-8', newline='\n').readlines()
-        except UnicodeDecodeError: file.decoded(at, block)  # which names the line
-    if not lines: raise ValueError(f'{path} is empty')
+    file = TextFile(expanduser(path), encoding)
+    try:
+        with file.stream() as stream, TextIOWrapper(stream, encoding) as text: lines = text.readlines()
+    except UnicodeDecodeError as e:
+        if isfile(file.path): deque(file.lines(), 0)  # which names the line
+        raise file.undecodable('in its text', e) from None
+    if lines: lines[0] = lines[0].removeprefix('\ufeff')
+    if not any(lines[:1]): raise ValueError(f'{path} is empty')
     return lines

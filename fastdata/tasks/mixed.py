@@ -84,6 +84,8 @@ class MixedDataset(Task):
         self.ragged, self.shapes = all(o.lens is not None for o in self.datasets), _shapes(first, width)
         super().__init__(int(self.sizes.sum()) if n is None else whole('n', n), width, tok, seed, weights=self.weights)
         self.loss_func, self.vocab_size = first.loss_func, max(o.vocab_size for o in self.datasets)
+        for name in 'classes', 'c', 'trg_tok', 'block_mask', 'cu_seqlens':  # what the sources have in common
+            if hasattr(first, name): setattr(self, name, getattr(first, name))
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         found, groups = _groups(self.tree, self.sizes, rows, draws.epoch * self.n, draws.seed, draws.key)
@@ -135,11 +137,6 @@ class MixedDataset(Task):
         empty = super().new_empty()
         empty.datasets = [o.new_empty() for o in self.datasets]
         return empty
-
-    def __getattr__(self, name: str) -> Any:
-        "What the sources have in common, such as `classes` or `block_mask`"
-        if name not in ('classes', 'c', 'trg_tok', 'block_mask', 'cu_seqlens'): raise AttributeError(name)
-        return getattr(self.datasets[0], name)
 
     def as_dict(self, batch: Sequence[Tensor], **options: Any) -> dict:
         return self.datasets[0].as_dict(batch, **options)

@@ -45,9 +45,9 @@ def _frame(ids: np.ndarray, offsets: np.ndarray, shift: int, opens: np.ndarray, 
 def tensor_maker(is_lm: bool) -> Any:
     "A function from an int64 array to fastai's text tensor. The first call imports torch and fastai."
     from fastai.text.data import LMTensorText, TensorText
-    from torch import from_numpy
+    from torch import as_subclass, from_numpy  # type: ignore[attr-defined]  # fastai keeps torch's own method there
     kind = LMTensorText if is_lm else TensorText
-    return lambda ids: from_numpy(ids).as_subclass(kind)
+    return lambda ids: as_subclass(from_numpy(ids), kind)
 
 # %% ../../nbs/tokenizers/03_base.ipynb #88a33b13
 class TextTokenizer(TokenSet, Transform):
