@@ -121,8 +121,10 @@ class Bert(Masked):
 class Spans(Windows):
     names = 'input_ids', 'decoder_input_ids', 'attention_mask', 'labels'
 
+    def row(self, i): return self.ids[i * self.sl:i * self.sl + self.sl].astype(np.int64)
+
     def __getitem__(self, i):
-        row, noise = self.ids[i * self.sl:i * self.sl + self.sl].astype(np.int64), round(0.15 * self.sl)
+        row, noise = self.row(i), round(0.15 * self.sl)
         spans = max(round(noise / 3), 1)
         sizes = [np.diff([0, *sorted(random.sample(range(1, n), spans - 1)), n]) for n in (self.sl - noise, noise)]
         chosen = np.tile([False, True], spans).repeat(np.stack(sizes, 1).ravel())
@@ -135,6 +137,13 @@ class Spans(Windows):
     def decode(self, sample):
         return [''.join(''.join(f'<{o}>' for o in run) if sentinel else text(run)
                         for sentinel, run in groupby(ids.tolist(), lambda o: o >= MASK)) for ids in sample[::3]]
+
+
+class SentenceSpans(Spans):
+    "Over samples of whole sentences. It corrupts their padding too."
+    __init__, __len__ = Bert.__init__, Bert.__len__
+
+    def row(self, i): return byte_ids(b''.join(self.samples[i]).ljust(self.sl)).astype(np.int64)
 
 
 class Packed(Windows):

@@ -17,13 +17,14 @@ from .timing import once, race, row
 
 # Run in a new process: prints the seconds that `job` takes, and the most private memory in MB (Linux only)
 WATCHED = '''
-import re, sys, threading, time, fastdata
+import gc, re, sys, threading, time, fastdata
 def private(): return int(re.search(r'RssAnon:\\s*(\\d+)', open('/proc/self/status').read())[1]) / 1e3
 peak = 0
 def watch():
     global peak
     while True: peak = max(peak, private()); time.sleep(0.005)
 {setup}
+gc.collect()
 threading.Thread(target=watch, daemon=True).start()
 start = time.perf_counter()
 {job}

@@ -36,9 +36,10 @@ def sweep(text):
         worst = rows.dropna(subset=by).sort_values(by).drop_duplicates(NAMES[:2])[:n]
         return worst[[o for o in NAMES if o != 'Peer' or by == 'Ratio'] + ['Our µs', by]]
 
-    table('Tasks: the lowest ratio over all inputs',
-          tasks.pivot_table('Ratio', 'Feature', 'Way in', 'min', sort=False).reset_index())
+    cells = tasks.pivot_table('Ratio', 'Feature', 'Way in', lambda o: f'{o.median():.2f} ({o.min():.2f})', sort=False)
+    table('Tasks: the median ratio over the inputs, and the lowest', cells.reset_index())
     table('Other features, on their worst input', ranked(found[~found.task], 'Ratio'))
-    table('Where code by hand is quicker', ranked(found[found['By hand'] < 1], 'By hand'))
+    table('Furthest behind code by hand', ranked(found[found['By hand'] < 1], 'By hand', 8))
     table('Furthest from a bare copy', ranked(found, 'Of a copy', 8))
-    print(f'\nfastdata is ahead of its peer in {(found.Ratio > 1).sum():,} of {len(found):,} cases.')
+    print(f'\nfastdata is ahead of its peer in {(found.Ratio > 1).sum():,} of {len(found):,} cases, '
+          f'and the lowest ratio is {found.Ratio.min():.2f}.')

@@ -1,4 +1,5 @@
 "Timing contenders in turn, and printing ratios of medians"
+import gc
 from collections.abc import Callable
 from itertools import chain, count, cycle
 from statistics import median
@@ -82,8 +83,10 @@ def ratios(jobs):
     def rounds(n): return [{name: timed(job) for name, job in jobs.items() if job} for _ in range(n)]
     def medians(): return {name: median(o[name] for o in found) for name in found[0]}
 
+    gc.disable()  # as in timeit, or one job pays for a collection of the whole benchmark's objects
     found = rounds(1)
     if (slowest := max(found[0].values())) > 1: found += rounds(2)  # too slow to spare a round for warming up
     else: found = rounds(3 if slowest > 0.05 else 5)
     if 2 / 3 < medians()['peer'] / medians()['ours'] < 1.5: found += rounds(6 * len(found))  # a close race needs more
+    gc.enable()
     return {name: o if name == 'ours' else o / medians()['ours'] for name, o in medians().items()}

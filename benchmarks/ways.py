@@ -35,7 +35,7 @@ def _tasks(v):
             ('Documents', partial(fd.lm_dls, layout='texts', unit='paragraph'), plain.Documents),
             ('Packed', partial(fd.lm_dls, pack=True, unit='paragraph'), plain.Packed), ('BERT', fd.bert_dls,
                                                                                         plain.Bert),
-            ("Megatron's T5", partial(fd.t5_dls, style='megatron'), plain.Spans)]:
+            ("Megatron's T5", partial(fd.t5_dls, style='megatron'), plain.SentenceSpans)]:
         yield name, lambda: v.path, lambda f=ours: f(v.path, v.sl, **cpu), lambda f=theirs: f(v.path, v.sl)
     yield 'Mixed', lambda: v.path, mixed, lambda: plain.Mixed(v.path, v.sl)
     yield ('Pairs', lambda: part.parallel[0], lambda: fd.translation_dls(part.folder, ('.en', '.de'), **words),

@@ -76,8 +76,8 @@ class Corpus(Parts):
                     key: str | None = None, overwrite: bool = False) -> Corpus:
         "Join `pieces` in memory, or stream them into a store at `out`"
         if out is not None:
-            write_store(store_prefix(out), pieces, dtype, tok.describe() if tok else None, key, overwrite)
-            return cls.open(out, tok)
+            stored = write_store(prefix := store_prefix(out), pieces, dtype, tok and tok.describe(), key, overwrite)
+            return stored_corpus(prefix, stored, tok)
         parts, docs = list(pieces) or [Piece(np.empty(0, dtype), np.empty(0, np.int64))], None
         flat, lens = parts[0][:2] if len(parts) == 1 else (np.concatenate([o[i] for o in parts]) for i in (0, 1))
         if any(o.opens is not None for o in parts):

@@ -96,14 +96,14 @@ class Stored(NamedTuple):
     meta: dict  # The JSON file; empty for Megatron's own stores
     seal: str
 
-def open_store(prefix: Path) -> Stored:
-    "Memory-map the store at `prefix`"
+def open_store(prefix: Path, meta: dict | None = None) -> Stored:
+    "Memory-map the store at `prefix`. Its writer passes the `meta` that it wrote, which can be slow to parse."
     files = _snapshot(prefix)
     for ext in '.idx', '.bin':
         if ext not in files: raise FileNotFoundError(f'There is no store at {prefix}: {prefix.name}{ext} is missing')
     if len(files['.bin']) > 2**30: advise(files['.bin'], 'MADV_RANDOM')  # reading ahead of each window would be waste
     found, seal = read_pair(files['.bin'], files['.idx'], str(prefix)), _seal(files['.bin'], files['.idx'])
-    meta = _description(files['.json'], f'{prefix}.json') if '.json' in files else {}
+    if meta is None: meta = _description(files['.json'], f'{prefix}.json') if '.json' in files else {}
     if meta and meta.get('seal') != seal:
         raise ValueError(f'{prefix}.bin, .idx and .json do not belong together: one was replaced or damaged')
     return Stored(*found, meta, seal)
@@ -144,8 +144,8 @@ def write_store(
     tokenizer: dict | None,  # The tokenizer's description
     key: str | None = None,  # Identifies the source and options, for reuse
     overwrite: bool = False,  # Replace files that are not a store of ours
-) -> None:
-    "Replace the store at `prefix`, atomically"
+) -> Stored:
+    "Replace the store at `prefix`, atomically, and open it"
     draft = beside(prefix, 'draft')
     with store_lock(prefix):
         _move_in(prefix)
@@ -158,9 +158,11 @@ def write_store(
                 write_pair(pieces, dtype, data, index)
                 for file in data, index: settle(file)
                 seal = _seal(mapped(data), mapped(index))
+            meta = dict(format=_FORMAT, version=_VERSION, seal=seal, key=key, tokenizer=tokenizer)
             with open(draft / 'store.json', 'w', encoding='utf-8') as text:
-                text.write(json.dumps(dict(format=_FORMAT, version=_VERSION, seal=seal, key=key, tokenizer=tokenizer)))
+                text.write(json.dumps(meta))
                 settle(text)
             os.rename(draft, beside(prefix, 'new'))
         finally: rmtree(draft, ignore_errors=True)
         _move_in(prefix)
+        return open_store(prefix, meta)

@@ -177,7 +177,7 @@ class Resumable(Passes):
         if not isinstance(state, dict) or set(state) != {'seed', 'epoch', 'step', 'of'}:
             raise ValueError(f"This is not the result of BatchDL.state_dict: {state!r:.80}")
         saved, here = state['of'], self._identity()
-        if {saved.get('training'), self.training} == {None, True}: here['training'] = saved.get('training')
+        if None in (saved.get('training'), self.training): here['training'] = saved.get('training')
         if changes := [f'{k} was {saved.get(k)!r} and is now {here.get(k)!r}' for k in saved | here
                        if saved.get(k) != here.get(k)]:
             raise ValueError(f"This state is from other data or options: {'; '.join(changes)}")
