@@ -1,4 +1,5 @@
 "`BatchDL` with every task: workers, ranks and resuming"
+import gc
 import json
 import multiprocessing
 from itertools import islice
@@ -165,6 +166,7 @@ def test_drop_last_leaves_out_other_rows_each_epoch_and_looking_does_not_advance
 def _grows(task, sender):
     process, batches = psutil.Process(), iter(fd.BatchDL(task, 64))
     next(batches)
+    gc.collect()  # a first collection copies the pages of every Python object, whatever the task
     before = process.memory_full_info().uss
     for _ in batches: pass
     sender.send(process.memory_full_info().uss - before)
