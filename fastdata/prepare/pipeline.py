@@ -68,9 +68,10 @@ def _reusable(prefix: Path, key: str | None, tok: Any) -> Corpus | None:
 
 def _tokenize(source: Source, tok: Any, prefix: Path | None, key: str | None, executor: Any, overwrite: bool,
               progress: bool) -> Corpus:
-    texts: Iterable = source.texts() if source.repeatable or not unfitted(tok) else list(source.texts())
+    texts: Iterable = source.texts()
     if unfitted(tok):  # count in a first pass
-        tok = tok.fit(tok.count(o.strings for o in (source.texts() if source.repeatable else texts)))
+        counted = source.texts() if source.repeatable else (texts := list(texts))
+        tok = tok.fit(tok.count(o.strings for o in counted))
 
     def joined(pieces: Iterable[Piece]) -> Corpus:
         if progress and (in_notebook() or sys.stderr.isatty()): pieces = _with_bar(pieces, source, tok)

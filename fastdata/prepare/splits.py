@@ -13,7 +13,7 @@ from typing import Any
 
 from ..common.checks import report
 from ..corpus.store import is_store, is_store_file
-from .paths import find_files, names_files
+from .paths import find_files, folder_of, names_files
 
 # %% ../../nbs/prepare/09_splits.ipynb #ed73d240
 VALID_NAMES = 'val', 'valid', 'validation', 'dev'
@@ -22,7 +22,7 @@ _WORD = re.compile(f"(?<![a-z])({'|'.join(_ROLES)})(?![a-z])")
 
 def named_splits(source: Any) -> dict[str, list[Path]]:
     "What the folder `source` holds for 'train', 'valid' and 'test', and the 'rest'. Empty if nothing is for training."
-    if not isinstance(source, str | os.PathLike) or not os.path.isdir(root := os.path.expanduser(source)): return {}
+    if (root := folder_of(source)) is None: return {}
     names = {o: _WORD.search(o.lower()) for o in sorted(os.listdir(root)) if not o.startswith('.')}
     shapes = {o: re.sub(r'\d+', '', _WORD.sub('*', o.lower(), 1)) for o, word in names.items() if word}
     trained = {shapes[o] for o, word in names.items() if word and _ROLES[word[0]] == 'train'}

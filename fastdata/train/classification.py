@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from ..common.checks import report
 from ..prepare.column import TokenDtype
-from ..prepare.paths import find_files, names_files
+from ..prepare.paths import find_files, folder_of, names_files
 from ..prepare.pipeline import as_tokenizer
 from ..prepare.sources import Source
 from ..prepare.splits import held_apart, named_splits
@@ -25,13 +25,10 @@ from ..tasks.labeled import LabeledDataset
 from ..tokenizers.strings import as_arrow, as_strings
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_raw, is_share, ready_corpus
-from .supervised import class_names, dealt, encoded, framed, is_path, job_classes, named
+from .supervised import class_names, dealt, encoded, framed, job_classes, named
 
 # %% ../../nbs/train/15_classification.ipynb #9426ddaf
 _UNLABELED = 'unsup', 'unlabeled', 'unlabelled'
-
-def _folder(source: Any) -> str | None:
-    return root if is_path(source) and os.path.isdir(root := os.path.abspath(os.path.expanduser(source))) else None
 
 def _read_files(files: Source, root: str | None, with_labels: bool) -> tuple:
     "A text for each file. Its class is its subfolder of `root`, or without one the folder that holds it."
@@ -48,8 +45,8 @@ def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict, by_
     if is_raw(source) and not with_labels: return source, None
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
         return as_strings(source[0]), as_arrow(source[1], 'label', kinds=object)
-    if names_files(source) and (by_file or _folder(source)) and (files := Source(source, **reading)).plain:
-        return _read_files(files, _folder(source), with_labels)
+    if names_files(source) and (by_file or folder_of(source)) and (files := Source(source, **reading)).plain:
+        return _read_files(files, folder_of(source), with_labels)
     if not with_labels: return Source(source, **reading).table()[0], None
     (texts, labels), known = Source(source, label=label, **reading).table(), class_names(source, label)
     return texts, pa.array(named(labels.to_pylist(), known)) if known else labels
@@ -60,7 +57,7 @@ def _splits(source: Any, valid: Any) -> tuple[Any, Any]:
     if 'train' in found and any(map(Path.is_dir, found['train'].iterdir())):
         source, valid = found['train'], found.get('valid', found.get('test')) if valid is None else valid
     kept, valid = held_apart(source, valid)
-    if _folder(source) and not named_splits(source) and kept is not source:
+    if folder_of(source) and not named_splits(source) and kept is not source:
         raise ValueError(f'valid={str(valid)!r} lies inside {source}: name the two parts train and valid')
     return kept, valid
 
@@ -82,7 +79,7 @@ def classification_dls(
     job, in_column = Job(options, [LabeledDataset], bs, max_tokens, seed, device), isinstance(label, str | int)
     (source, valid), column = _splits(source, valid), label if in_column else 'label'
     if isinstance(options.get('field'), tuple | list): raise ValueError('field must be one column: join yours first')
-    several = names_files(source) and (_folder(source) or len(find_files(source) or ()) > 1)
+    several = names_files(source) and (folder_of(source) or len(find_files(source) or ()) > 1)
     reader = partial(_read_labeled, label=column, reading=job.reading, by_file=in_column and bool(several))
     tokenized = isinstance(source, pd.DataFrame) and any(isinstance(o, TokenDtype) for o in source.dtypes)
     corpus = ready_corpus(source, tok and as_tokenizer(tok), job.reading) if tokenized or not in_column else None

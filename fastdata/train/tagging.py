@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..prepare.conll import conll_columns, read_conll
-from ..prepare.paths import names_files
+from ..prepare.paths import is_path, names_files
 from ..prepare.pipeline import unfitted
 from ..prepare.splits import held_apart
 from ..prepare.tables import find_column
@@ -20,7 +20,7 @@ from ..tasks.tagging import TaggingDataset, as_lists, flattened, tags_for
 from ..tokenizers.strings import as_arrow
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_share
-from .supervised import class_names, dealt, framed, is_path, job_classes, named
+from .supervised import class_names, dealt, framed, job_classes, named
 
 # %% ../../nbs/train/14_tagging.ipynb #5dfbd32a
 def _columns(source: Any, with_labels: bool, field: Any, label: Any, reading: dict) -> Sequence:

@@ -13,13 +13,14 @@ from typing import Any
 
 from ..common.checks import whole_or_none
 from ..prepare.parallel import filled_pairs, parallel_paths, read_parallel
+from ..prepare.paths import is_path
 from ..prepare.pipeline import unfitted
 from ..prepare.sources import Source
 from ..prepare.splits import VALID_NAMES, held_apart
 from ..tasks.pairs import PairDataset
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_raw, is_share
-from .supervised import dealt, encoded, framed, is_path
+from .supervised import dealt, encoded, framed
 
 # %% ../../nbs/train/13_translation.ipynb #3e79a88c
 def _read_pairs(items: Any, with_labels: bool, reading: dict) -> tuple:
