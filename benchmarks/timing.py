@@ -71,8 +71,8 @@ def each(f, items):
     return map(f, cycle(items[::len(items) // 200 + 1])).__next__
 
 
-def ratios(jobs):
-    "Our seconds for a call, and how many times that each other job takes, as medians over rounds taken in turn"
+def _seconds(jobs):
+    "Each job's median seconds for a call, over rounds taken in turn"
     def timed(job):
         n, start = 0, perf_counter()
         while (elapsed := perf_counter() - start) < 0.01:
@@ -80,13 +80,23 @@ def ratios(jobs):
             n += 1
         return elapsed / n
 
-    def rounds(n): return [{name: timed(job) for name, job in jobs.items() if job} for _ in range(n)]
-    def medians(): return {name: median(o[name] for o in found) for name in found[0]}
+    def rounds(n): return [{name: timed(job) for name, job in jobs.items()} for _ in range(n)]
+    def medians(): return {name: median(o[name] for o in found) for name in jobs}
 
-    gc.disable()  # as in timeit, or one job pays for a collection of the whole benchmark's objects
     found = rounds(1)
-    if (slowest := max(found[0].values())) > 1: found += rounds(2)  # too slow to spare a round for warming up
+    if (slowest := max(found[0].values(), default=0)) > 1:
+        found += rounds(2)  # too slow to spare a round for warming up
     else: found = rounds(3 if slowest > 0.05 else 5)
-    if 2 / 3 < medians()['peer'] / medians()['ours'] < 1.5: found += rounds(6 * len(found))  # a close race needs more
+    if 'peer' in jobs and 2 / 3 < medians()['peer'] / medians()['ours'] < 1.5:
+        found += rounds(6 * len(found))  # a close race needs more
+    return medians()
+
+
+def ratios(jobs):
+    "Our seconds for a call, and how many times that each other job takes"
+    gc.disable()  # as in timeit, or one job pays for a collection of the whole benchmark's objects
+    # Ours and the peer take turns by themselves: a loader that follows the bare copy loses up to an eighth of its speed
+    found = _seconds({name: jobs[name] for name in ('ours', 'peer')})
+    found |= _seconds({name: job for name, job in jobs.items() if job and name not in found})
     gc.enable()
-    return {name: o if name == 'ours' else o / medians()['ours'] for name, o in medians().items()}
+    return {name: o if name == 'ours' else o / found['ours'] for name, o in found.items()}
