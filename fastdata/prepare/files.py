@@ -156,7 +156,9 @@ def read_lines(path: str | os.PathLike, encoding: str = 'utf-8') -> list[str]:
     "The lines of a text file, with their line ends. `.gz`, `.bz2`, `.zst` and `.xz` files are decompressed."
     file = TextFile(expanduser(path), encoding)
     try:
-        with file.stream() as stream, TextIOWrapper(stream, encoding) as text: lines = text.readlines()
+        with file.stream() as stream, TextIOWrapper(stream, encoding) as text:
+            text._CHUNK_SIZE = 20_000  # type: ignore[attr-defined]
+            lines = text.readlines()
     except UnicodeDecodeError as e:
         if isfile(file.path): deque(file.lines(), 0)  # which names the line
         raise file.undecodable('in its text', e) from None

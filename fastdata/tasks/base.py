@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -75,6 +76,8 @@ class _HoldsData:
         return empty
 
 # %% ../../nbs/tasks/02_base.ipynb #0383f722
+_only_row = itemgetter((0, ...))
+
 class Task(_HoldsData, Readable, Dataset):
     "The base of all datasets. A subclass defines `build`."
     n_inp = 1  # how many of a batch's tensors are inputs
@@ -130,7 +133,9 @@ class Task(_HoldsData, Readable, Dataset):
 
     def item(self, row: int, draws: Draws, width: int) -> tuple[Tensor, ...]:
         "The tensors of one `row` that is in range"
-        return tuple([from_numpy(o[0, ...]) for o in self.arrays(np.array((row,), INT64), draws, width)])
+        rows = np.empty(1, INT64)
+        rows[0] = row
+        return tuple(map(from_numpy, map(_only_row, self.arrays(rows, draws, width))))
 
     def __getitem__(self, i: Any) -> tuple[Tensor, ...]:
         "Row `i`, padded to the dataset's full width so that any rows stack"

@@ -49,8 +49,8 @@ class LabeledDataset(Task):
         super().__init__(len(kept), int(self.lens.max()), tok, seq_len=seq_len, pad_to_multiple=self.multiple)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
-        return *padded(self.corpus, self.at[rows], self.sizes[rows], self.pad_id, width, self.multiple,
-                       after=self.end_id), self.y[rows]
+        x, mask = padded(self.corpus, self.at, self.sizes, rows, self.pad_id, width, self.multiple, -1, self.end_id)
+        return x, mask, self.y[rows]
 
     @property
     def vocab(self) -> Any:

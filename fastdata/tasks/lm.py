@@ -16,7 +16,7 @@ from torch import Tensor, from_numpy
 from ..common.arrays import IGNORE
 from ..common.buffers import INT64, buffer
 from ..common.checks import row_number, whole
-from ..common.kernels import leaf
+from ..common.kernels import leaf, row_leaf
 from ..corpus.core import Corpus
 from ..corpus.stream import read
 from ..order.draws import Draws
@@ -24,7 +24,7 @@ from .base import as_corpus
 from .causal import CausalTask
 
 # %% ../../nbs/tasks/05_lm.ipynb #4a385b8e
-@leaf
+@row_leaf
 def _window(flat: np.ndarray, route: np.ndarray, n_targets: int, streams: int, row: int, pad: int, x: np.ndarray,
             y: np.ndarray) -> None:
     stream = row % streams

@@ -96,7 +96,7 @@ class MaskedLMDataset(MaskedTask):
     def _clean(self, rows: np.ndarray, width: int | None) -> tuple[np.ndarray, np.ndarray]:
         if self.lens is None: (at, n), width = windows(rows, self.room, self.corpus.n_tokens), self.width
         else: at, n = self.at[rows], self.sizes[rows]
-        return padded(self.corpus, at, n, self.pad_id, width, self.multiple, *self.ends)
+        return padded(self.corpus, at, n, None, self.pad_id, width, self.multiple, *self.ends)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         x, mask = self._clean(rows, width)

@@ -17,7 +17,7 @@ from torch.utils.data import get_worker_info
 
 from ..common.buffers import buffer
 from ..common.checks import whole
-from ..common.kernels import kernel, leaf
+from ..common.kernels import kernel, leaf, row_leaf
 from ..corpus.core import shared_tokenizer
 from ..order.draws import Draws, draw, draws_of
 from ..order.mixing import mixed_row, mixed_rows, mixing_tree
@@ -30,7 +30,7 @@ def _keys(source: int, passes: int, seed: int, key: int) -> tuple[int, int]:
     "The seed and key of a source's own draws"
     return draw(seed, ~source) & 2**62 - 1, draw(draw(key, source), passes)
 
-@leaf
+@row_leaf
 def _place(tree: np.ndarray, sizes: np.ndarray, place: int, seed: int, key: int) -> tuple:
     source, passes, row = mixed_row(tree, sizes, place, seed)
     return (source, passes, row) + _keys(source, passes, seed, key)

@@ -97,7 +97,7 @@ class PairDataset(Seq2SeqTask):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         spans, width = self.spans.take(rows, 1), self.width if self.lens is None else width
-        x, mask = padded(self.src, spans[0], spans[1], self.pad_id, width, self.multiple, left=self.pad_left)
+        x, mask = padded(self.src, spans[0], spans[1], None, self.pad_id, width, self.multiple, left=self.pad_left)
         out = buffer(2, len(rows), width or rounded_up(longest(spans[3]) + 1, self.multiple))
         _targets(self.trg.flat, self.trg.route, spans, self.start_id, self.eos_id, self.trg_pad, out)
         return x, out[0], mask, out[1]

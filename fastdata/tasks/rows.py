@@ -20,17 +20,18 @@ from ..corpus.stream import read
 
 # %% ../../nbs/tasks/03_rows.ipynb #7f94a682
 @leaf
-def _fill(flat: np.ndarray, route: np.ndarray, at: np.ndarray, n: np.ndarray, pad: int, before: int, after: int,
-          left: bool, x: np.ndarray, mask: np.ndarray) -> None:
-    for i in range(len(at)):
-        size = n[i] + (before >= 0) + (after >= 0)
+def _fill(flat: np.ndarray, route: np.ndarray, starts: np.ndarray, sizes: np.ndarray, rows: np.ndarray | None, pad: int,
+          before: int, after: int, left: bool, x: np.ndarray, mask: np.ndarray) -> None:
+    for i in range(len(x)):
+        row = i if rows is None else rows[i]
+        size = sizes[row] + (before >= 0) + (after >= 0)
         if size > x.shape[1]: raise ValueError('A row is longer than the width asked for')
         lo = x.shape[1] - size if left else 0
         x[i, :lo], x[i, lo + size:] = pad, pad
         mask[i, lo:lo + size] = True
         if before >= 0: x[i, lo] = before
         if after >= 0: x[i, lo + size - 1] = after
-        read(flat, route, at[i], x[i, lo + (before >= 0):lo + (before >= 0) + n[i]])
+        read(flat, route, starts[row], x[i, lo + (before >= 0):lo + size - (after >= 0)])
 
 @kernel
 def longest(lens: np.ndarray) -> int:
@@ -60,12 +61,13 @@ def width_multiple(pad_to_multiple: int, seq_len: int | None) -> int:
         raise ValueError(f'seq_len={seq_len} must be a multiple of pad_to_multiple={pad_to_multiple}')
     return int(pad_to_multiple)
 
-def padded(corpus: Corpus, at: np.ndarray, n: np.ndarray, pad: int, width: int | None = None, multiple: int = 1,
-           before: int = -1, after: int = -1, left: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    "Rows of `n` tokens from the positions `at`, between the ids `before` and `after` (-1: none), and their mask"
-    if width is None: width = rounded_up(longest(n) + (before >= 0) + (after >= 0), multiple)
-    x, mask = buffer(len(at), width), zeros((len(at), width), BOOL)
-    _fill(corpus.flat, corpus.route, at, n, pad, before, after, left, x, mask)
+def padded(corpus: Corpus, at: np.ndarray, n: np.ndarray, rows: np.ndarray | None, pad: int, width: int | None = None,
+           multiple: int = 1, before: int = -1, after: int = -1, left: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    "`n` tokens from each position `at`, for `rows` or all, between the ids `before` and `after` (-1: none); and a mask"
+    if width is None:
+        width = rounded_up(longest(n if rows is None else n[rows]) + (before >= 0) + (after >= 0), multiple)
+    x = buffer(len(at if rows is None else rows), width)
+    _fill(corpus.flat, corpus.route, at, n, rows, pad, before, after, left, x, mask := zeros(x.shape, BOOL))
     return x, mask
 
 # %% ../../nbs/tasks/03_rows.ipynb #68853969
@@ -90,7 +92,7 @@ def fitted(at: np.ndarray, n: np.ndarray, room: int, overflow: str,
 def marked(corpus: Corpus, at: np.ndarray, n: np.ndarray, token: int) -> np.ndarray:
     "For texts of `n` tokens: 1 where the one at the position `at` is `token` (-1: none), and otherwise 0"
     if token < 0: return np.zeros_like(n)
-    return (padded(corpus, at, np.minimum(n, 1), -1, 1)[0][:, 0] == token).astype(np.int64)
+    return (padded(corpus, at, np.minimum(n, 1), None, -1, 1)[0][:, 0] == token).astype(np.int64)
 
 def documents(corpus: Corpus) -> tuple[np.ndarray, np.ndarray]:
     "The position and length of each document"

@@ -130,7 +130,7 @@ class TaggingDataset(Task):
                          delimiters=delimiters and sorted(delimiters), pad_to_multiple=self.multiple)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
-        x, mask = padded(self.corpus, self.at[rows], self.sizes[rows], self.pad_id, width, self.multiple, *self.ends)
+        x, mask = padded(self.corpus, self.at, self.sizes, rows, self.pad_id, width, self.multiple, *self.ends)
         _labels(self.cuts, self.starts, self.tags, rows, int(self.tok.add_bos), y := buffer(*x.shape))
         return x, mask, y
 

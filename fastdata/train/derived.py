@@ -40,7 +40,7 @@ class Derivable(Resumable, ShowsRows):
         predicting = settings.pop('predicting', dataset is None and self.predicted is self.dataset)
         make: Any = cls or type(self)
         other = make(self.dataset if dataset is None else dataset, **settings | changes)
-        if other.training == self.training: other.steady, other._told = self.steady, self._told
+        if other.training == self.training: other.follows = self.follows
         other.epoch, other.agreed = self.epoch, self.agreed or 'seed' in changes
         other.predicted = other.dataset if predicting else None
         return other

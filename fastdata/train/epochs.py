@@ -54,8 +54,7 @@ class _Planned:
     sort: bool | None
     oversize: str
     training: bool | None  # None until a `Learner` trains on it
-    steady: bool  # Whether it ignores `set_epoch` unless it is training
-    _told = False  # whether it has been given an epoch
+    follows: bool | None  # Whether its batches go by its epoch when it is not training. None: once it is given one.
     rank: int | None
     world_size: int | None
     seed: int
@@ -88,7 +87,7 @@ class _Planned:
     def __len__(self) -> int: return len(self.plan)
 
     @property
-    def _follows_epoch(self) -> bool: return bool(self.training) or (self._told and not self.steady)
+    def _follows_epoch(self) -> bool: return bool(self.training or self.follows)
 
     def _order_key(self) -> int | None:
         shuffled = self.shuffle and not self.dataset.ordered
@@ -156,7 +155,7 @@ class Passes(_Planned):
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
         if whole('epoch', epoch, 0) != self.epoch: self.epoch, self.step, self._skip = int(epoch), 0, 0
-        self._told = True
+        self.follows = self.follows is not False
 
 # %% ../../nbs/train/01_epochs.ipynb #de7335e9
 class Resumable(Passes):
@@ -184,4 +183,5 @@ class Resumable(Passes):
         seed, epoch, step = (whole(o, state[o], 0) for o in ('seed', 'epoch', 'step'))
         if step >= len(self): raise ValueError(f'This state is at step {step}, and an epoch has {len(self)}')
         self.seed, self.agreed, self.epoch, self.step, self._skip = seed, True, epoch, step, step
-        self.training, self._told = here['training'], epoch > 0
+        self.training = here['training']
+        if self.follows is not False: self.follows = epoch > 0 or None

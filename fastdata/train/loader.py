@@ -71,7 +71,7 @@ class BatchDL(Derivable, TfmdDL):
         self.seed, self.agreed = torch_seed() if seed is None else whole('seed', seed, 0), seed is not None
         self.max_tokens, self.sort, self.oversize = whole_or_none('max_tokens', max_tokens), sort, oversize
         self.training = bool(shuffle or drop_last) or None if training is None else bool(training)
-        self.steady = training is False or drop_last is False  # as `from_dsets` says for validation
+        self.follows = False if training is False or drop_last is False else None  # as `from_dsets` says for validation
         self.multiprocessing_context, self.reader, self.epoch, self._plans = multiprocessing_context, reader, 0, {}
         super().__init__(dataset, whole_or_none('bs', bs), shuffle, whole('num_workers', num_workers, 0),
                          do_setup=do_setup, drop_last=bool(drop_last) and max_tokens is None, indexed=True,
