@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -16,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, take
 from pandas.api.indexers import check_array_indexer
-from pandas.api.types import is_integer, is_scalar
+from pandas.api.types import is_integer, is_object_dtype, is_scalar
 
 from ..corpus.core import Corpus, restore_tokenizer
 from ..tokenizers.base import tensor_maker
@@ -57,6 +58,13 @@ class _ArrowTokens(pa.ExtensionType):
 
 with suppress(pa.ArrowKeyError): pa.unregister_extension_type('fastdata.tokens')  # as when this module is reloaded
 pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), b'{}'))
+
+# %% ../../nbs/prepare/16_column.ipynb #8e646123
+@cache
+def _unabridged(is_lm: bool) -> type:
+    kind = type(tensor_maker(is_lm)(np.empty(0, np.int64)))
+    def reduce(ids: Any, protocol: int) -> Any: return ids.as_subclass(kind).__reduce_ex__(protocol)
+    return type(kind.__name__, (kind,), dict(__str__=lambda ids: str(ids.tolist()), __reduce_ex__=reduce))
 
 # %% ../../nbs/prepare/16_column.ipynb #ef412809
 class TokenArray(ExtensionArray):
@@ -132,7 +140,7 @@ class TokenArray(ExtensionArray):
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
         "Results that are still rows of this tokenizer's ids, as after cutting them, stay a `TokenArray`"
-        found, tok = super().map(mapper, na_action), self.corpus.tok
+        found, tok = pd.Series(np.asarray(self)).map(mapper, na_action=na_action).values, self.corpus.tok
         if tok is None or {type(o) for o in found} != {type(o) for o in islice(self, 1)}: return found
         with suppress(TypeError):
             corpus = Corpus.from_seqs(found, tok)
@@ -153,6 +161,13 @@ class TokenArray(ExtensionArray):
         return (self._values_for_factorize()[0] == theirs._values_for_factorize()[0]) & ~self.isna()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray: return np.fromiter(self, object, len(self))
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        if isinstance(dtype, TokenDtype) or not is_object_dtype(dtype): return super().astype(dtype, copy)
+        return np.fromiter((o if o is None else o.as_subclass(_unabridged(self.is_lm)) for o in self), object)
+
+    def _values_for_json(self) -> np.ndarray:
+        return np.fromiter((None if gone else o.tolist() for o, gone in zip(self.corpus, self.isna())), object)
 
     def __arrow_array__(self, type: Any = None) -> pa.Array:
         lists = pa.LargeListArray.from_arrays(self.corpus.offsets, self.corpus.tokens, mask=pa.array(self.isna()))
