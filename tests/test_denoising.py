@@ -163,12 +163,12 @@ def test_d06_short_samples_come_at_the_rate_asked_for_and_at_any_length(short):
 
 
 def test_p14_p25_d03_d05_a_sample_map_is_exact_in_length_or_refused_at_once():
-    assert [len(fd.BertDataset(corpus(), 40, n_samples=n)) for n in (1, 500)] == [1, 500]
+    assert [len(fd.BertDataset(corpus(), 40, n_items=n)) for n in (1, 500)] == [1, 500]
     once, thrice = (fd.BertDataset(corpus(), 40, short_seq_prob=0, epochs=n) for n in (1, 3))
     assert len(thrice) == 3 * len(once) and once.signature != fd.BertDataset(corpus(), 40, None, 0).signature
     with pytest.raises(ValueError, match='two tokens that a pair needs'):
-        fd.BertDataset(repeated([100], 9), 40, n_samples=5)
-    with pytest.raises(ValueError, match='no tokens'): fd.BertDataset(repeated([], 9), 40, n_samples=5)
+        fd.BertDataset(repeated([100], 9), 40, n_items=5)
+    with pytest.raises(ValueError, match='no tokens'): fd.BertDataset(repeated([], 9), 40, n_items=5)
     with pytest.raises(ValueError, match='would be empty'): repeated([100], 3).split('98,1,1')
 
 

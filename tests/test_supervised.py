@@ -55,7 +55,7 @@ def test_translation_options_reach_every_loader(tmp_path):
     (tmp_path / 'train.en.gz').write_bytes(gzip.compress((tmp_path / 'train.en').read_bytes()))
     (tmp_path / 'train.en').unlink()
     with pytest.warns(fd.DataWarning, match='longer than 8'):
-        dls = fd.translation_dls(tmp_path, ('.en', '.de'), test='test', subset=40, seq_len=8, fixed_width=True, bs=4,
+        dls = fd.translation_dls(tmp_path, ('.en', '.de'), test='test', max_pairs=40, seq_len=8, fixed_width=True, bs=4,
                                  valid_bs=9)
     assert [tuple(o.one_batch()[0].shape) for o in dls.loaders] == [(4, 8), (9, 8), (9, 8)]
     assert {len(o.dataset) + o.n_overflowed for o in dls.loaders} == {40}

@@ -13,9 +13,9 @@ from typing import Any, Self
 import numpy as np
 
 from ..common.arrays import edges_of, frozen, ranges
-from ..common.checks import one_of, row_number, whole
+from ..common.checks import one_of, row_number
 from .bounds import Bounds
-from .shares import Shares, cut_points
+from .shares import Shares, cut_points, dealt
 from .stream import Stream
 
 # %% auto #0
@@ -60,10 +60,8 @@ class Parts(Stream):
         if one_of('by', by, 'documents', 'tokens') == 'tokens':
             if seed is not None: raise ValueError("A split by='tokens' is consecutive: leave out seed")
             return [self.cut(lo, hi) for lo, hi in pairwise(cut_points(shares, self.n_tokens, by))]
-        cuts = pairwise(cut_points(shares, self.n_docs))
-        if seed is None: return [self._documents(a, b) for a, b in cuts]
-        order = np.random.PCG64(whole('seed', seed, 0)).random_raw(self.n_docs).argsort()
-        return [self.select(np.sort(order[a:b])) for a, b in cuts]
+        if seed is None: return [self._documents(a, b) for a, b in pairwise(cut_points(shares, self.n_docs))]
+        return list(map(self.select, dealt(shares, self.n_docs, seed, by)))
 
     def cut(self, lo: int, hi: int) -> Self:
         "The stream from position `lo` to `hi`, with the sequences at both ends cut to fit"

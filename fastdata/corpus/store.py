@@ -4,13 +4,13 @@
 
 # %% auto #0
 __all__ = ['store_prefix', 'beside', 'is_store', 'is_store_file', 'Stored', 'open_store', 'store_lock', 'check_ours', 'sync',
-           'write_store']
+           'replacing', 'write_store']
 
 # %% ../../nbs/corpus/02_store.ipynb #a6e0e7c8
 import json
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from operator import methodcaller
 from pathlib import Path
 from shutil import rmtree
@@ -135,6 +135,14 @@ def sync(file: Any) -> None:
     "Wait until an open file is on the disk"
     file.flush()
     os.fsync(file.fileno())
+
+@contextmanager
+def replacing(path: Path, draft: Path) -> Iterator[Any]:
+    "`draft`, open for writing. Once it is whole and on the disk, it takes the place of `path`."
+    with open(draft, 'wb') as file:
+        yield file
+        sync(file)
+    os.replace(draft, path)
 
 # %% ../../nbs/corpus/02_store.ipynb #b15f854d
 def write_store(

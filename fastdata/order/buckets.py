@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..common.arrays import rounded_up
 from ..common.checks import one_of, report, whole, whole_or_none
 from ..common.kernels import kernel
 from .draws import below, by_length, key_of, shuffle_ties, shuffled_range
@@ -52,7 +53,7 @@ class Buckets:
         if lens.ndim != 1 or (lens.size and (lens.dtype.kind not in 'iu' or lens.min() < 0)):
             raise ValueError('lens must be a flat sequence of whole numbers, none below 0')
         widths = np.maximum(lens.astype(np.int64, copy=False), 1)
-        if step > 1: widths = -(-widths // step) * step
+        if step > 1: widths = rounded_up(widths, step)
         self.rows = by_length(widths)
         self.widths = widths[self.rows]
         fit = int(np.searchsorted(self.widths, self.budget, side='right'))

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from ..common.kernels import kernel
 from .files import TextFile
 from .paths import find_files
-from ..tokenizers.strings import as_strings, offsets_of, pack, unpack
+from ..tokenizers.strings import offsets_of, pack, unpack
 
 # %% ../../nbs/prepare/19_conll.ipynb #db306048
 @kernel
@@ -55,7 +55,7 @@ def _marks(values: pa.Array) -> np.ndarray: return values.to_numpy(zero_copy_onl
 class _Lines:
     "The cells of a file's lines. A line between sentences has a width of 0."
     def __init__(self, file: TextFile):
-        lines = as_strings(pa.chunked_array(list(file.lines()), pa.large_string()))
+        lines = file.all_lines()
         gaps = _marks(pc.or_(pc.utf8_is_space(lines), pc.starts_with(lines, '-DOCSTART-')))
         hashed, tabs = _marks(pc.starts_with(lines, '#')), _tabs(*unpack(lines))
         tabbed = 2 * np.count_nonzero(tabs[~gaps & ~hashed] == 2) > np.count_nonzero(~gaps & ~hashed)

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from .lines import after_last_line, line_ends, with_line_feeds
-from ..tokenizers.strings import pack
+from ..tokenizers.strings import as_strings, pack
 
 # %% auto #0
 __all__ = ['BLOCK', 'MAX_RECORD', 'THREADS', 'CODECS', 'RawFile', 'TextFile', 'read_lines']
@@ -150,6 +150,10 @@ class TextFile(RawFile):
     def lines(self, cut: Callable[[bytes], int] = after_last_line) -> Iterator[pa.Array]:
         "The lines, with their ends, a block at a time"
         for at, block in self.blocks(cut): yield self.strings(at, block, line_ends(np.frombuffer(block, np.uint8)))
+
+    def all_lines(self) -> pa.Array:
+        "The lines, with their ends, as one array"
+        return as_strings(pa.chunked_array(list(self.lines()), pa.large_string()))
 
 # %% ../../nbs/prepare/01_files.ipynb #4c26e94f
 def read_lines(path: str | os.PathLike, encoding: str = 'utf-8') -> list[str]:

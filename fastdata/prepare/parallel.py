@@ -27,7 +27,7 @@ def parallel_paths(stem: str | os.PathLike, exts: Sequence[str]) -> list[str | N
     return [next(filter(isfile, o), None) for o in names]
 
 def _lines(file: TextFile) -> pa.Array:
-    lines = as_strings(pa.chunked_array(list(file.lines()), pa.large_string()))
+    lines = file.all_lines()
     old_mac = len(lines) == 1 and not file.lone_cr  # no line feed at all, so any carriage returns are its line ends
     return _lines(replace(file, lone_cr=True)) if old_mac else lines
 

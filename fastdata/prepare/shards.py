@@ -6,7 +6,6 @@
 __all__ = ['parts', 'write_shard', 'shard_folder', 'sharded_pieces']
 
 # %% ../../nbs/prepare/14_shards.ipynb #2324da2d
-import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -23,7 +22,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from ..corpus.megatron import Piece
-from ..corpus.store import beside, sync
+from ..corpus.store import beside, replacing
 from .cache import cache_folder
 from .delimited import scan
 from .files import BLOCK, TextFile
@@ -75,13 +74,10 @@ def write_shard(part: Source | Texts, tok: Any, path: Path) -> None:
     "A worker's job: tokenize `part` into the file `path`"
     if not path.parent.is_dir(): raise FileNotFoundError(f'A worker cannot see {path.parent}: out= must be shared')
     if path.exists(): return  # Dask runs a job again if the worker that held its result has died
-    draft = path.with_suffix(f'.{uuid4().hex}')
-    with open(draft, 'wb') as file:
+    with replacing(path, path.with_suffix(f'.{uuid4().hex}')) as file:
         for texts in [part] if isinstance(part, Texts) else part.texts():
             piece = tok.encode_piece(*texts)
             for array in piece.tokens, piece.lens, [-1] if piece.opens is None else piece.opens: np.save(file, array)
-        sync(file)
-    os.replace(draft, path)
 
 def _read_shard(path: Path) -> Iterator[Piece]:
     with open(path, 'rb') as file:

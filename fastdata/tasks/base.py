@@ -26,7 +26,7 @@ from .loss import ScoredLoss
 from .showing import Readable
 
 # %% auto #0
-__all__ = ['torch_seed', 'as_corpus', 'Task']
+__all__ = ['torch_seed', 'pad_id_of', 'as_corpus', 'Task']
 
 # %% ../../nbs/tasks/02_base.ipynb #a819eb43
 _SEED = torch.empty((), dtype=torch.int64, device='cpu')
@@ -35,11 +35,16 @@ def torch_seed() -> int:
     "A seed drawn from torch's global generator"
     return _SEED.random_().item()  # type: ignore[return-value]
 
-def as_corpus(corpus: Any, name: str = 'corpus') -> Corpus:
-    "`corpus`, if it is one that holds tokens"
+def pad_id_of(tok: Any) -> int:
+    "What rows are padded with: the pad token, or else EOS, or else 0"
+    return next((o for o in (tok and tok.pad_token_id, tok and tok.end_id) if o is not None), 0)
+
+def as_corpus(corpus: Any, name: str = 'corpus', tokens: bool = False) -> Corpus:
+    "`corpus`, if it is one that holds sequences, and `tokens` too if they are needed"
     if not isinstance(corpus, Corpus):
         raise TypeError(f'{name} must be a Corpus, not a {type(corpus).__name__}: make one with pre_tokenize')
     if not len(corpus): raise ValueError(f'{name} is empty')
+    if tokens and not corpus.n_tokens: raise ValueError(f'The {name} holds no tokens')
     return corpus
 
 # %% ../../nbs/tasks/02_base.ipynb #c2683a8e
@@ -92,7 +97,7 @@ class Task(_HoldsData, Readable, Dataset):
         self.n, self.width, self.tok = n, width, tok
         self.options = {name: o.item() if isinstance(o, np.generic) else o for name, o in options.items()}
         self.seed, self.epoch, self.loss_func = whole_or_none('seed', seed, 0), 0, ScoredLoss()
-        self.pad_id = next((o for o in (tok and tok.pad_token_id, tok and tok.end_id) if o is not None), 0)
+        self.pad_id = pad_id_of(tok)
 
     def __init_subclass__(cls) -> None:
         "A new `build` must not be bypassed by a parent's shortcuts for single rows and shared batches"
