@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import everything, listed, sentences
+from helpers import TOK, everything, listed, sentences
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -138,10 +138,42 @@ def test_a_vocabulary_sees_only_the_training_split():
 @pytest.mark.parametrize('pack', [False, True])
 def test_only_completions_are_scored_even_when_split(pack):
     rows = [dict(prompt='p' * i, completion='c' * (i % 5)) for i in range(1, 20)]
-    dls = fd.lm_dls(rows, 8, field=('prompt', 'completion'), valid=rows, pack=pack)
+    dls = fd.lm_dls(rows, 8, field=('prompt', 'completion'), valid=rows, pack=pack, overflow='split')
     for dl in dls.train, dls.test_dl(rows, with_labels=True):
         scored = ''.join(dls.tok.decode(y.flatten(), specials=True) for *_, y in dl)
         assert scored.count('</s>') == 19 and scored.replace('</s>', '') == ''.join(o['completion'] for o in rows)
+
+
+@pytest.mark.parametrize('pack', [False, True])
+def test_a_completion_is_never_scored_without_its_prompt(pack):
+    rows = [dict(prompt='p' * i, completion='abc') for i in range(1, 12)]
+    with pytest.warns(fd.DataWarning, match='7 texts'):
+        dls = fd.lm_dls(rows, 8, field=('prompt', 'completion'), valid=rows, pack=pack)
+    found = sorted((TOK.decode(x), TOK.decode(y, specials=True)) for x, *_, y in dls.train_ds)
+    assert found == [(('p' * i + 'abc')[:8], 'abc</s>' if i < 5 else 'abc'[:8 - i]) for i in range(1, 8)]
+    with pytest.raises(ValueError, match='Every prompt fills'), pytest.warns(fd.DataWarning):
+        fd.lm_dls(rows[8:], 8, field=('prompt', 'completion'), valid=1, pack=pack)
+
+
+@pytest.mark.parametrize('options', [{}, dict(pack=True)])
+def test_a_long_prompt_keeps_its_end_in_one_row(options):
+    dls = fd.lm_dls(['abcdef'] * 40, 8, **options)
+    with pytest.warns(fd.DataWarning, match='1 prompts'): dl = dls.test_dl(['0123456789', 'ab'])
+    assert TOK.decode(dl.one_batch()[0]) == ['23456789', 'ab'] and len(dl.dataset[1][0]) == 8
+
+
+def test_texts_that_stand_alone_start_as_their_tokenizer_starts_them(pretrained):
+    for name in 'FacebookAI/roberta-base', 'openai-community/gpt2':
+        theirs, rows = pretrained(name), [dict(prompt='Q: why?', completion=' So.')] * 20
+        x = fd.lm_dls(rows, 16, tok=theirs, field=('prompt', 'completion')).train_ds[0][0].tolist()
+        assert x[:-1] == [o for o in theirs('Q: why? So.').input_ids if o != theirs.eos_token_id]
+
+
+def test_ids_without_a_tokenizer_are_counted_over_both_splits_and_only_when_asked():
+    dls = fd.lm_dls(counting([10] * 20), 8)
+    mix = fd.MixedDataset([dls.train_ds] * 2, [1, 1])
+    assert 'vocab_size' not in vars(dls.train_ds.corpus)
+    assert dls.train_ds.new_empty().vocab_size == dls.valid_ds.vocab_size == mix.vocab_size == 201
 
 
 def test_the_copy_task_is_even_and_follows_torchs_seed():

@@ -244,3 +244,24 @@ def test_a_subclass_that_overrides_build_is_obeyed_on_every_route(base, args):
         def build(self, *args): return tuple(o * 0 for o in super().build(*args))
     mix = fd.MixedDataset([task := Blank(*args)], [1])
     assert not any(o.any() for o in (*task[0], *task.batch([0]), *mix[0], *mix.batch([0])))
+
+
+def test_a_pass_that_stops_early_is_not_repeated():
+    dl = fd.BatchDL(TASKS['twin'](), 4, shuffle=True)
+    passes = [listed(islice(dl, 3)) for _ in range(3)]
+    assert passes[0] != passes[1] != passes[2] and dl.epoch == 2
+    for epoch in 2, 1:
+        dl.set_epoch(epoch)
+        assert listed(islice(dl, 1)) + listed(dl)[1:3] == passes[epoch]
+
+
+def test_drop_last_alone_does_not_make_a_loader_one_for_validation():
+    dl = fd.BatchDL(TASKS['twin'](), 4, drop_last=False)
+    before = listed(dl)
+    dl.set_epoch(1)
+    assert listed(dl) != before
+
+
+def test_validation_masks_are_the_same_on_every_route():
+    dls = fd.mlm_dls(corpus(90), 24)
+    assert listed([dls.valid_ds[1]]) == listed([dls.valid_ds[1]]) == listed([[o[1] for o in dls.valid.one_batch()]])

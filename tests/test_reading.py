@@ -190,4 +190,12 @@ def test_conll_u_skips_comments_and_the_lines_for_ranges_and_empty_nodes(tmp_pat
                                   ['1-2/im/_/_', '1/in/in/ADP', '2/dem/der/DET', '2.1/x/x/X', '3/Ha us/Haus/NOUN'])]
     (tmp_path / 'a').write_text('\n'.join([*rows, '', *rows]))
     assert read_conll(tmp_path / 'a', 1, 3) == ([['in', 'dem', 'Ha us']] * 2, [['ADP', 'DET', 'NOUN']] * 2)
-    with pytest.raises(ValueError, match='is CoNLL-U'): read_conll(tmp_path / 'a')
+    with pytest.raises(ValueError, match='numbers its words'): read_conll(tmp_path / 'a')
+
+
+def test_a_conll_header_or_column_of_numbers_is_not_read_as_words(tmp_path):
+    (path := tmp_path / 'a').write_text('Token\tNER_tag\nword\tO\n7\tO\n')
+    assert read_conll(path) == ([['word', '7']], [['O', 'O']])
+    path.write_text('1\tEU\tB-ORG\n2\trejects\tO\n')
+    with pytest.raises(ValueError, match='word_column=1'): read_conll(path)
+    assert read_conll(path, 1) == ([['EU', 'rejects']], [['B-ORG', 'O']])

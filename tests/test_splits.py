@@ -27,12 +27,29 @@ def words_in(ext, source, **options):
 
 @every_form
 @pytest.mark.parametrize('names', [('train', 'valid', 'test'), ('my.Train.01', 'my.Dev.02', 'my.Test.03'),
-                                   ('Training/part', 'validation/part', 'testing/part')])
+                                   ('Training/part', 'validation/part', 'testing/part'),
+                                   ('data/train-01-9f', 'data/validation-01-c2', 'data/test-01-ab'),
+                                   ('eng.train', 'eng.testa', 'eng.testb'), ('train/part', 'dev-clean', 'test'),
+                                   ('TrainData', 'EvalData', 'TEST_DATA'), ('en/train', 'de/valid', 'en/test'),
+                                   ('train_set/train', 'train_set/val', 'train_set/test')])
 def test_a_folder_of_splits_is_read_as_its_splits(tmp_path, ext, names):
     write(tmp_path, ext, **dict(zip('ABC', names)))
     assert words_in(ext, tmp_path) == [{'A'}, {'B'}] and words_in(ext, tmp_path, valid=0.5) == [{'A'}, {'A'}]
     assert words_in(ext, tmp_path, valid=tmp_path / f'{names[2]}{ext}') == [{'A'}, {'C'}]
     assert set.union(*words_in(ext, f'{tmp_path}/*')) == set('ABC')
+    with pytest.raises(ValueError, match='holds splits'): fd.pre_tokenize(tmp_path, fd.ByteTextTokenizer())
+
+
+def test_documents_that_happen_to_be_named_like_splits_are_documents(tmp_path):
+    write(tmp_path, '.txt', A='docs/training', B='dev-tools/index')
+    for name in 'latest', 'constraints', 'TRAINERS': write(tmp_path, '.txt', C=name)
+    assert set.union(*words_in('.txt', tmp_path)) == set('ABC')
+
+
+def test_stores_beside_the_splits_are_not_read_as_text(tmp_path):
+    write(tmp_path, '.txt', A='train', B='valid')
+    fd.pre_tokenize(['C'], fd.ByteTextTokenizer(), tmp_path / 'train')
+    assert words_in('.txt', tmp_path) == [{'A'}, {'B'}]
 
 
 @every_form
@@ -49,13 +66,31 @@ def reviews(root, *folders):
 
 def test_folders_of_classes_in_the_layout_of_imdb(tmp_path):
     reviews(tmp_path, 'Train/pos', 'Train/neg', 'Train/unsup', 'Test/pos', 'Test/neg')
-    with pytest.warns(fd.DataWarning, match='3 files in a folder of unlabelled'): dls = fd.classification_dls(tmp_path)
-    assert (dls.classes, len(dls.train_ds), len(dls.valid_ds)) == (['neg', 'pos'], 6, 6)
+    (tmp_path / 'Train' / 'labeledBow.feat').write_text('1 2:3')
+    with pytest.warns(fd.DataWarning, match='4 files in no folder of a class'):
+        alone, dls = (fd.classification_dls(tmp_path, valid=o) for o in (None, tmp_path / 'Test'))
+    assert [(o.classes, len(o.train_ds), len(o.valid_ds)) for o in (alone, dls)] == [
+        (['neg', 'pos'], 5, 1), (['neg', 'pos'], 6, 6)]
     files = get_text_files(tmp_path / 'Test').sorted()
     for items, y in (files[2:5], [0, 1, 1]), (list(files[3:]), [1] * 3), (f'{tmp_path}/Test/*/0.txt',
                                                                           [0, 1]), (files[0], [0]):
         assert len(dls.test_dl(items).dataset) == len(y)
         assert dls.test_dl(items, with_labels=True).one_batch()[-1].tolist() == y
+
+
+@pytest.mark.parametrize(('folders', 'sizes'), [
+    ('all/pos all/neg', (5, 1)), ('pos/2020 pos/2021 neg/2020', (8, 1)), ('train/pos train/neg', (5, 1)),
+    ('set/train/pos set/train/neg set/dev/pos', (6, 3)), ('pos/train neg/train pos/valid neg/valid pos/test', (6, 6))])
+def test_classes_are_found_wherever_their_folders_lie(tmp_path, folders, sizes):
+    reviews(tmp_path, *folders.split())
+    dls = fd.classification_dls(tmp_path)
+    assert (dls.classes, (len(dls.train_ds), len(dls.valid_ds))) == (['neg', 'pos'], sizes)
+
+
+def test_several_files_are_a_text_each_whatever_was_trained_on(tmp_path):
+    reviews(tmp_path, 'new')
+    dls = fd.classification_dls((['good', 'bad'] * 9, ['pos', 'neg'] * 9))
+    assert len(dls.test_dl(sorted(tmp_path.glob('new/*'))).dataset) == 3
 
 
 def test_a_validation_folder_among_the_classes_is_refused(tmp_path):
@@ -79,6 +114,7 @@ def test_a_frame_whose_text_was_cleaned_is_not_trained_on_as_it_was():
 
 
 def test_tables_in_the_wrong_place_are_named_as_such(tmp_path):
-    for name, make, message in ('a.xlsx', fd.classification_dls, 'workbook'), ('a.csv', fd.tagging_dls, 'not a CoNLL'):
+    for name, make, message in [('a.xlsx', fd.classification_dls, 'workbook'), ('a.csv', fd.tagging_dls, 'not a CoNLL'),
+                                ('a.jsonl.gz', fd.tagging_dls, 'not a CoNLL'), ('a.csv.zip', fd.lm_dls, 'archive')]:
         (tmp_path / name).write_text('words,tags\n')
         with pytest.raises(ValueError, match=message): make(tmp_path / name)

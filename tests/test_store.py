@@ -15,7 +15,7 @@ import pytest
 import torch
 from helpers import listed, python, rows_of
 
-from fastdata import BatchDL, ByteTextTokenizer, Corpus, LMDataset, VocabTokenizer, lm_dls, pre_tokenize
+from fastdata import BatchDL, ByteTextTokenizer, Corpus, LMDataset, VocabTokenizer, lm_dls, mlm_dls, pre_tokenize
 from fastdata.corpus.megatron import Piece
 
 OLD, NEW = [[1, 2, 3], [4]], [[5], [6, 7, 8]]  # the same sizes, so that a mixture could pass for a store
@@ -197,3 +197,9 @@ def test_p24_loaders_tokenize_a_large_file_once_and_the_cache_is_optional(tmp_pa
     assert torch.equal(batch(), first) and [o.stat().st_mtime_ns for o in cache.glob('*.bin')] == [written]
     monkeypatch.setenv('FASTDATA_CACHE', str(tmp_path / 'a.txt' / 'not a folder'))
     assert torch.equal(batch(), first)
+
+
+def test_a_store_of_plain_bytes_can_be_masked(tmp_path):
+    pre_tokenize(['some text'] * 50, ByteTextTokenizer(add_eos=True), tmp_path / 'a')
+    dls = mlm_dls(tmp_path / 'a', 32, tok=ByteTextTokenizer(specials=['<mask>']), seed=0)
+    assert (dls.one_batch()[0] == 259).any() and dls.vocab_size == 260

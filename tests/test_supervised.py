@@ -144,7 +144,8 @@ def test_labels_stay_with_their_texts_from_every_source(tmp_path):
     for i, (text, label) in enumerate(frame.values):
         (folder := tmp_path / 'set' / ('train' if i < 33 else 'test') / str(label)).mkdir(parents=True, exist_ok=True)
         (folder / f'{i}.txt').write_text(text)
-    made = [fd.classification_dls(o, TOK) for o in (frame, tmp_path / 'a.csv', tmp_path / 'a.jsonl', tmp_path / 'set')]
+    made = [fd.classification_dls(o, TOK) for o in (frame, tmp_path / 'a.csv', tmp_path / 'a.jsonl')]
+    made += [fd.classification_dls(tmp_path / 'set', TOK, valid=tmp_path / 'set' / 'test')]
     made += [fd.classification_dls(o, TOK, label=labels) for o in (list(frame.text), TOK.encode_batch(frame.text))]
     for dls in made:
         assert [int(o) for o in dls.classes] == list(range(11)) and len(dls.train_ds) + len(dls.valid_ds) == 44
@@ -165,3 +166,38 @@ def test_tagging_takes_any_arrow_type_of_string(kind):
     columns = [pa.array([['unused'], *o], pa.list_(kind))[1:] for o in (words, tags)]
     ours, plain = (fd.tagging_dls(o, seed=0) for o in (pa.table(columns, ['words', 'tags']), (words, tags)))
     assert ours.classes == plain.classes and listed(ours.train) == listed(plain.train)
+
+
+def test_stars_are_classes_and_class_ids_stay_ids():
+    for labels, classes in ([1, 2, 5], [1, 2, 5]), ([0, 4], [0, 4]), ([0, 1, 3], [0, 1, 2, 3]):
+        dls = fd.classification_dls([str(o) for o in labels * 9], TOK, label=labels * 9)
+        assert dls.classes == classes and all(TOK.decode(x) == str(classes[y]) for x, _, y in dls.train_ds)
+
+
+def test_pairs_keep_to_the_limit_of_their_model_and_pad_alike(pretrained):
+    frame = pd.DataFrame(dict(src=['a', 'a b', 'long ' * 1100], trg=['b', 'b c d', 'e']))
+    with pytest.warns(fd.DataWarning, match='longer than 1024'):
+        dls = fd.translation_dls(frame, tok=pretrained('openai-community/gpt2'), valid=frame[:2])
+    x, decoder_input, *_ = everything(dls.train_ds)
+    assert len(x) == 2 and x[0, -1] == decoder_input[0, -1] == 50256
+
+
+def test_parallel_files_are_found_as_they_are_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (folder := tmp_path / 'm').mkdir()
+    for name, n in ('train.de-en', 30), ('valid.de-en', 7), ('held', 5): write(folder, name, sentences(n), sentences(n))
+    made = [fd.translation_dls('m/train.de-en', ('en', 'de'), valid=o) for o in (None, 'held', 'm/held')]
+    assert [(len(o.train_ds), len(o.valid_ds)) for o in made] == [(30, 7), (30, 5), (30, 5)]
+    assert listed(made[0].test_dl(folder / 'held.en')) == listed(made[0].test_dl(sentences(5)))
+
+
+@pytest.mark.parametrize(('call', 'message'), [
+    (lambda: fd.translation_dls('.', ('en', 'de'), header=1), 'header is for tables'),
+    (lambda: fd.translation_dls(pd.DataFrame(), ('en', 'de')), 'pass field='),
+    (lambda: fd.classification_dls(['a'], label=[0], sentences='lines'), 'one label'),
+    (lambda: fd.LabeledDataset(TOK.encode_batch(['a']), None), 'pass the classes'),
+    (lambda: fd.VocabTokenizer(['a'], specials=['<mask>']), 'new vocabulary'),
+    (lambda: fd.tagging_dls(pd.DataFrame(dict(words=["['a', 'b']"], tags=["['O', 'O']"]))), 'saved as text'),
+    (lambda: fd.classification_dls((['a'] * 9, [0] * 9), valid=1).test_dl([pd.Series(['a', 0])]), 'row of a table')])
+def test_a_mistaken_call_is_told_its_mistake(call, message):
+    with pytest.raises((TypeError, ValueError), match=message): call()

@@ -57,3 +57,19 @@ def test_p04_changing_a_document_leaves_its_neighbours_logits_unmoved(make, engi
     assert torch.equal(logits([5, 6, 7]), logits([1, 2, 3])) and not torch.equal(logits([5, 6, 7], False),
                                                                                  logits([1, 2, 3], False))
     torch.testing.assert_close(logits([5, 6, 7]), model(torch.tensor([[8, 9]])).logits[0])
+
+
+@pytest.mark.parametrize('kind', ['Mistral', 'Gemma2'])
+def test_a_packed_document_keeps_its_sliding_window(kind):
+    config = getattr(tf, f'{kind}Config')(**BERT | dict(num_hidden_layers=2), num_key_value_heads=2, head_dim=8,
+                                          sliding_window=4, initializer_range=0.5)
+    model, task = getattr(tf, f'{kind}ForCausalLM')(config).eval(), fd.PackedDataset(corpus(9), 300)
+    x, positions, doc_ids, _ = task.batch([0])
+    logits = fd.HFModel(model, task)(x, positions, doc_ids)
+    for doc in (doc_ids == o for o in (1, 2)):
+        assert torch.allclose(logits[doc], model(input_ids=x[doc][None]).logits[0], atol=1e-3)
+
+
+def test_the_mask_can_be_left_out_on_the_route_to_a_trainer():
+    task = fd.lm_dls(['some text'] * 40, 32, pack=True, attention='positions').train_ds
+    assert set(task.collate([task[0]])) == {'input_ids', 'position_ids', 'labels', 'shift_labels', 'use_cache'}

@@ -6,6 +6,7 @@
 __all__ = ['conll_columns', 'read_conll']
 
 # %% ../../nbs/prepare/19_conll.ipynb #3662fb39
+import re
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,8 @@ class _Lines:
         return self.cells.take(self.firsts[lines] + i)
 
 # %% ../../nbs/prepare/19_conll.ipynb #d2af4890
+_HEADER = re.compile('(word|token|form|text)s? (ner|pos|upos|(ner_|pos_)?tag|label)s?', re.I)
+
 def _word_lines(lines: _Lines) -> tuple[np.ndarray, np.ndarray]:
     "Which lines must hold a word, and which are CoNLL-U's extra ones, numbered like 1-2 or 1.1"
     fits, gaps = lines.widths == lines.width, lines.widths == 0
@@ -81,14 +84,20 @@ def _word_lines(lines: _Lines) -> tuple[np.ndarray, np.ndarray]:
     seen = np.cumsum(~gaps & ~comments & ~extra)
     return ~gaps & ~(comments & (seen == np.maximum.accumulate(seen * gaps))), extra
 
+def _are_numbers(cells: pa.Array) -> bool:
+    return len(cells) > 1 and all(pc.all(pc.match_substring_regex(o, r'^\d[\d.-]*$')).as_py()
+                                  for o in (cells[:2], cells))
+
 def _sentences(file: TextFile, wanted: list[int]) -> list[pa.Array]:
     width = (lines := _Lines(file)).width
     if not all(-width <= o < width for o in wanted) or len({o % width for o in wanted}) < len(wanted):
         raise ValueError(f'{file.path} has {width} columns parted by tabs or spaces, so no word_column={wanted[0]} '
                          f'and separate tag_column={[*wanted, None][1]}')
     (words, extra), good = _word_lines(lines), lines.widths == width
-    if width == 10 and wanted[0] == 0 and pc.all(pc.match_substring_regex(lines.column(0, good), r'^\d')).as_py():
-        raise ValueError(f'{file.path} is CoNLL-U: pass word_column=1 and a tag_column, such as 3 for parts of speech')
+    if width > 2 and wanted[0] == 0 and _are_numbers(lines.column(0, good)):
+        raise ValueError(f'{file.path} numbers its words: pass word_column=1 and a tag_column, such as 3 in CoNLL-U')
+    for n in np.flatnonzero(words & good)[:1]:
+        words[n] = not _HEADER.fullmatch(' '.join(lines.cells[lines.firsts[n] + o % width].as_py() for o in wanted))
     for o in wanted: good[good] = np.diff(offsets_of(lines.cells))[lines.firsts[good] + o % width] > 0
     for n in np.flatnonzero(words & ~good)[:1]:
         found = lines.cells[lines.firsts[n]:][:min(lines.widths[n], 50)].to_pylist()

@@ -90,7 +90,7 @@ def _blank(column: Any) -> Any:
 
 # %% ../../nbs/prepare/07_delimited.ipynb #fab91506
 def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: int | None = None) -> Iterator[list]:
-    "The `fields` of a delimited file, as text. Rows with nothing in any cell are left out."
+    "The `fields` of a delimited file, as text. Empty rows are left out, as is a header that joined files repeat."
     sep, names, _, _ = how = layout(file, fields, quoted, header)
     wanted, columns = [find_column(names, o, file.path) for o in fields], [str(i) for i in range(len(names))]
     spaced = len(names) > 1 and all(o.startswith(' ') for o in names[1:])  # typed as "a, b"
@@ -105,6 +105,9 @@ def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: i
         # In a single column, only a line with nothing on it is an empty row
         if len(names) > 1 and pc.any(_blank(table[wanted[0]])).as_py():
             table = table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns))))
+        if len(names) > 1 and header != 0 and pc.any(pc.equal(table[-1], names[-1])).as_py():
+            same = [pc.equal(pc.utf8_ltrim(o, '\ufeff'), name) for o, name in zip(table.columns, names)]
+            table = table.filter(pc.invert(reduce(pc.and_, same)))
         return [pc.replace_substring_regex(table[i], '^ (?:"([^"]*)"$)?', r'\1') if spaced and i else table[i]
                 for i in wanted]
 

@@ -15,19 +15,22 @@ import pyarrow as pa
 from ..common.checks import one_of, whole_or_none
 from .delimited import csv_columns
 from .files import TextFile
-from .paths import find_files
+from .paths import find_files, folder_of
 from .records import jsonl_columns, parquet_columns
+from .splits import named_splits
 from .tables import memory_columns
 from .texts import Texts, portions, side_by_side, split_sentences
 from .units import plain_texts
 from ..tokenizers.strings import as_arrow, as_strings, first_null
 
 # %% auto #0
-__all__ = ['Source']
+__all__ = ['FORMATS', 'Source']
 
 # %% ../../nbs/prepare/10_sources.ipynb #ce6af3ab
-_FORMATS = {'.csv': 'csv', '.tsv': 'csv', '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl',
+FORMATS = {'.csv': 'csv', '.tsv': 'csv', '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl',
             '.parquet': 'parquet', '.pq': 'parquet'}
+_NOT_TEXT = (dict.fromkeys(['.xlsx', '.xls', '.ods'], 'a workbook: save it as CSV, or pass pandas.read_excel(path)') |
+             dict.fromkeys(['.zip', '.tar', '.tgz', '.7z'], 'an archive: unpack it first'))
 
 # %% ../../nbs/prepare/10_sources.ipynb #625ac93d
 class Source:
@@ -58,13 +61,16 @@ class Source:
         self.files, self.data = [TextFile(o, encoding) for o in paths or ()], None if paths else source
         named = ', '.join(map(str, source[:3])) if paths and isinstance(source, list | tuple) else source
         self.name = f'{named!s:.200}' if paths else f'The {type(source).__name__}'
+        if paths and folder_of(source) and (splits := named_splits(paths)):
+            raise ValueError(f"{self.name} holds splits, such as {splits['train'][0].name} beside held-out data: name "
+                             f"one of them, or join them all with the glob '{self.name}/*'")
         kinds = {self.format_of(o) == 'text': o.path for o in self.files}
         if len(kinds) > 1:
             raise ValueError(f'{self.name} holds both tables, such as {basename(kinds[False])}, and plain text, such '
                              f'as {basename(kinds[True])}: choose with a glob, or pass format=')
         self.plain = True in kinds
-        if unit != 'bytes' and kinds.get(True, '').lower().endswith(('.xlsx', '.xls', '.ods')):
-            raise ValueError(f'{kinds[True]} is a workbook: save it as CSV, or pass pandas.read_excel(path)')
+        if self.plain and unit != 'bytes' and (remedy := _NOT_TEXT.get(self.files[-1].suffix)):
+            raise ValueError(f'{self.files[-1].path} is {remedy}')
         if unit is not None and not self.plain: raise ValueError(f'unit={unit!r} is for plain text files only')
         if self.plain and (self.fields != ['text'] or label is not None):
             raise ValueError(f'{self.name} is plain text and has no columns. If it is a table, pass format=')
@@ -73,7 +79,7 @@ class Source:
 
     def format_of(self, file: TextFile) -> str:
         "How `file` is read"
-        return self.format or ('text' if self.unit == 'bytes' else _FORMATS.get(file.suffix, 'text'))
+        return self.format or ('text' if self.unit == 'bytes' else FORMATS.get(file.suffix, 'text'))
 
     def but(self, **changes: Any) -> Source:
         "A copy with other attributes"

@@ -53,6 +53,7 @@ class _HoldsData:
     tok: Any
     seed: int | None
     options: dict
+    splits: Sequence[Corpus] = ()  # Without a tokenizer, the ids of these count for `vocab_size` too
 
     @property
     def vocab(self) -> list[str]: return self.tok.itos if self.tok else [str(o) for o in range(self.vocab_size)]
@@ -60,7 +61,8 @@ class _HoldsData:
     @cached_property
     def vocab_size(self) -> int:
         "The number of ids that a model must embed"
-        return self.tok.vocab_size if self.tok else max(o.vocab_size for o in self._held(Corpus).values())
+        if self.tok: return self.tok.vocab_size
+        return max(o.vocab_size for o in self.splits or self._held(Corpus).values())
 
     def _held(self, kinds: Any = (Corpus, np.ndarray)) -> dict:
         return {name: o for name, o in vars(self).items() if isinstance(o, kinds)}
@@ -77,7 +79,7 @@ class _HoldsData:
         "This task without its data, as `Learner.export` keeps it"
         empty = copy(self)
         if self.n: empty.vocab_size = self.vocab_size
-        vars(empty).update(dict.fromkeys(self._held()), n=0)
+        vars(empty).update(dict.fromkeys(self._held()), n=0, splits=())
         return empty
 
 # %% ../../nbs/tasks/02_base.ipynb #0383f722
@@ -166,6 +168,8 @@ class Task(_HoldsData, Readable, Dataset):
     def encoded(self, items: Any, tok: Any = None) -> Corpus:
         "Raw `items` as a corpus: texts, or rows of ids"
         if isinstance(items, Corpus): return items
+        if isinstance(items, list) and items and getattr(getattr(items[0], 'dtype', None), 'kind', '') == 'O':
+            raise TypeError('An item must be a text or a row of ids, not a whole row of a table: pass its text')
         if isinstance(items, list) and items and np.ndim(items[0]): return Corpus.from_seqs(items, self.tok)
         if self.tok is None: raise ValueError('This dataset has no tokenizer, so its items must be rows of ids')
         return (tok or self.tok).encode_batch(items)

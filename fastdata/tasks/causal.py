@@ -17,7 +17,7 @@ from torch.nn.functional import pad
 
 from ..common.arrays import IGNORE, rounded_up
 from ..common.buffers import buffer
-from ..common.checks import whole
+from ..common.checks import report, whole
 from ..common.kernels import leaf
 from ..corpus.core import Corpus
 from ..corpus.stream import read
@@ -48,9 +48,14 @@ class CausalTask(Task):
         return causal_keywords(batch[0], batch[-1])
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
-        "Each item by itself, left open at its end so that a model can go on from it"
-        tok = self.tok and self.tok.with_ends(self.tok.add_bos, False)
-        return DocumentDataset(self.encoded(items, tok), self.options['seq_len'])
+        "Each item in a row of its own, left open at its end so that a model can go on from it"
+        tok, seq_len = self.tok and self.tok.with_ends(self.tok.add_bos, False), self.options['seq_len']
+        task = DocumentDataset(self.encoded(items, tok), 2**62)
+        over = (task.pieces[:, 1] - seq_len).clip(0)
+        task.n_overflowed = report((over > 0).sum(), f'prompts were cut to their last {seq_len} tokens')
+        task.pieces[:, :2] += over[:, None] * (1, -1)
+        task.lens, task.width, task.options = task.lens - over, min(task.width, seq_len), dict(seq_len=seq_len)
+        return task
 
     @property
     def vocab(self) -> list[str]: return _Tokens(super().vocab, self.tok)
@@ -64,9 +69,10 @@ def causal_keywords(x: Tensor, y: Tensor) -> dict[str, Tensor]:
     return dict(input_ids=x, labels=pad(y, (1, -1), value=IGNORE), shift_labels=y)
 
 # %% ../../nbs/tasks/05_causal.ipynb #1efc8d6d
-def document_pieces(corpus: Corpus, seq_len: int, overflow: str, prompts: bool) -> tuple[np.ndarray, int]:
+def document_pieces(corpus: Corpus, seq_len: int, overflow: str | None, prompts: bool) -> tuple[np.ndarray, int]:
     "The table, and how many documents were cut or dropped"
     starts, sizes = documents(as_corpus(corpus))
+    if overflow is None: overflow = 'truncate' if prompts else 'split'
     at, n, doc, lost = fitted(starts, sizes, whole('seq_len', seq_len), overflow)
     unscored = np.zeros_like(n)
     if prompts:
@@ -74,7 +80,10 @@ def document_pieces(corpus: Corpus, seq_len: int, overflow: str, prompts: bool) 
             raise ValueError(f"Document {few[0]} has no completion: tokenize with field=('prompt', 'completion')")
         unscored = np.clip(corpus.offsets[corpus.docs[1:] - 1][doc] - 1 - at, 0, n)
     goes_on = (at + n < (starts + sizes)[doc]) & (overflow == 'split')
-    return np.stack([at, n, unscored, goes_on], 1), lost
+    pieces = np.stack([at, n, unscored, goes_on], 1)
+    if prompts and lost and not len(pieces := pieces[(unscored < n - 1) | (n == sizes[doc])]):
+        raise ValueError(f'Every prompt fills its row of {seq_len} tokens: raise seq_len')
+    return pieces, lost
 
 # %% ../../nbs/tasks/05_causal.ipynb #db87e4e3
 @leaf
@@ -108,7 +117,7 @@ class DocumentDataset(CausalTask):
         self,
         corpus: Corpus,
         seq_len: int,  # The longest row
-        overflow: str = 'split',  # For a longer document: 'split', 'truncate', 'drop' or 'raise'
+        overflow: str | None = None,  # 'split' (the default), 'truncate' (the default with prompts), 'drop' or 'raise'
         prompts: bool = False,  # Score only the last sequence of each document, its completion
         pad_to_multiple: int = 1,
     ):

@@ -30,13 +30,14 @@ def _distinct(labels: Any) -> tuple[np.ndarray, list]:
     return codes, [int(o) if isinstance(o, float) else int(found[1]) if found else o for o,
                    found in zip(names, numbers)]
 
-def classes_of(*columns: Any) -> list:
-    "The classes of all these `columns` of labels, in order"
+def classes_of(*columns: Any, complete: bool = False) -> list:
+    "The classes of these `columns` of labels, in order. They are `complete` if they hold every split."
     names = {o for labels in columns for o in _distinct(labels)[1]} - {IGNORE}
     for a, b in pairwise(sorted(sorted(map(str, names)), key=str.lower)):
         if a.lower() == b.lower() and len(a) > 1:
             raise ValueError(f'The labels {a!r} and {b!r} differ only in case: make them alike, or list the classes=')
-    if names and all(type(o) is int and 0 <= o < 2 * len(names) + 64 for o in names): return list(range(max(names) + 1))
+    ids = names and all(type(o) is int and 0 <= o < 2 * len(names) + 64 * (not complete) for o in names)
+    if ids and (0 in names or not complete): return list(range(max(names) + 1))
     return sorted(names, key=lambda o: (0, o) if isinstance(o, int) else (1, str(o)))
 
 def class_ids(labels: Any, classes: Sequence) -> np.ndarray:

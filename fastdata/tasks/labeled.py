@@ -39,6 +39,7 @@ class LabeledDataset(Task):
         self.multiple, tok = width_multiple(pad_to_multiple, seq_len), corpus.tok
         if self.labeled and len(labels) != corpus.n_docs:
             raise ValueError(f'There are {corpus.n_docs:,} texts and {len(labels):,} labels')
+        if classes is None and not self.labeled: raise ValueError('Without labels, pass the classes')
         if classes is None: classes = classes_of(labels)
         self.classes, self.c = list(classes), len(classes)
         (at, n), self.end_id = documents(corpus), tok.end_id if tok and tok.add_eos else -1

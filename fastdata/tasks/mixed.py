@@ -83,7 +83,7 @@ class MixedDataset(Task):
         self.n_inp, self.keywords, self.random = first.n_inp, first.keywords, any(o.random for o in self.datasets)
         self.ragged, self.shapes = all(o.lens is not None for o in self.datasets), _shapes(first, width)
         super().__init__(int(self.sizes.sum()) if n is None else whole('n', n), width, tok, seed, weights=self.weights)
-        self.loss_func, self.vocab_size = first.loss_func, max(o.vocab_size for o in self.datasets)
+        self.loss_func = first.loss_func
         for name in 'classes', 'c', 'trg_tok', 'block_mask', 'cu_seqlens':  # what the sources have in common
             if hasattr(first, name): setattr(self, name, getattr(first, name))
 
@@ -120,6 +120,9 @@ class MixedDataset(Task):
 
     @property
     def vocab(self) -> Any: return self.datasets[0].vocab if self.tok else super().vocab
+
+    @cached_property
+    def vocab_size(self) -> int: return max(o.vocab_size for o in self.datasets)
 
     def summary(self) -> pd.DataFrame:
         "Each source's rows and weight, and the samples and passes that it gets in an epoch"

@@ -64,14 +64,16 @@ class PackedDataset(CausalTask):
         self,
         corpus: Corpus,
         seq_len: int,
-        overflow: str = 'split',  # For a longer document: 'split', 'truncate', 'drop' or 'raise'
+        overflow: str | None = None,  # 'split' (the default), 'truncate' (the default with prompts), 'drop' or 'raise'
         prompts: bool = False,  # Score only the last sequence of each document, its completion
         seed: int | None = None,  # Decides who shares a row in each epoch
+        attention: str = 'mask',  # How `as_dict` keeps documents apart
     ):
         pieces, self.n_overflowed = document_pieces(as_corpus(corpus, tokens=True), seq_len, overflow, prompts)
         self.corpus, self.pieces = corpus, pieces if pieces[:, 1].all() else pieces[pieces[:, 1] > 0]
         self.packing: Any = Packing(self.pieces[:, 1].copy(), int(seq_len))
         self._seated: dict = {}
+        self.attention = one_of('attention', attention, 'mask', 'positions')
         super().__init__(len(self.packing), int(seq_len), corpus.tok, seed, seq_len=int(seq_len))
 
     @property
@@ -101,11 +103,11 @@ class PackedDataset(CausalTask):
     def as_dict(
         self,
         batch: Sequence[Tensor],
-        attention: str = 'mask',  # 'mask' suits every model. 'positions' saves it, for models that isolate by those.
+        attention: str | None = None,  # 'mask', or 'positions' for models that isolate by those. None: the dataset's.
     ) -> dict[str, Any]:
         "Keywords for a transformers causal model, under which no document sees another"
         found = super().as_dict(batch) | dict(position_ids=batch[1].long(), use_cache=False)
-        if one_of('attention', attention, 'mask', 'positions') == 'positions': return found
+        if (one_of('attention', attention, None, 'mask', 'positions') or self.attention) == 'positions': return found
         return found | dict(attention_mask=_score_mask(self.block_mask(batch[2])))
 
     def new_empty(self) -> Self:
@@ -114,13 +116,13 @@ class PackedDataset(CausalTask):
         return empty
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
-        return _Unpacked(super().from_raw(items))
+        return _Unpacked(super().from_raw(items), self.attention)
 
 # %% ../../nbs/tasks/07_packed.ipynb #a5865d52
 class _Unpacked(PackedDataset):
     "A document in each row, with the tensors of a packed batch, so that predictions come in input order"
-    def __init__(self, rows: Any):
-        self.rows, self.lens = rows, rows.lens
+    def __init__(self, rows: Any, attention: str):
+        self.rows, self.lens, self.attention = rows, rows.lens, attention
         CausalTask.__init__(self, len(rows), rows.width, rows.tok)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:

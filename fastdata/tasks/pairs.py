@@ -76,7 +76,7 @@ class PairDataset(Seq2SeqTask):
         self.src, self.trg, self.trg_tok = as_corpus(src, 'src'), as_corpus(trg, 'trg'), trg.tok
         if len(src) != len(trg): raise ValueError(f'There are {len(src):,} sources and {len(trg):,} targets')
         tok, self.pad_left, self.multiple = trg.tok, bool(pad_left), width_multiple(pad_to_multiple, seq_len)
-        self.trg_pad = pad_id_of(tok)
+        self.trg_pad, self.seq_len = pad_id_of(tok), seq_len
         if eos_id is None and (eos_id := tok and tok.end_id) is None:
             raise ValueError('Targets need an EOS: use a tokenizer that has one, or pass eos_id=')
         self.eos_id = whole('eos_id', eos_id, 0)
@@ -110,5 +110,5 @@ class PairDataset(Seq2SeqTask):
                self.trg_tok.encode_batch(targets))
         options: dict = self.options | ({} if self.options['fixed_width'] else {'seq_len': None})
         task = PairDataset(src, trg.with_tok(self.trg_tok), overflow='raise', **options)
-        task.labeled, task.longest_target = targets is not None, self.longest_target
+        task.labeled, task.longest_target, task.seq_len = targets is not None, self.longest_target, self.seq_len
         return task

@@ -6,6 +6,7 @@
 __all__ = ['as_lists', 'flattened', 'tags_for', 'TaggingDataset']
 
 # %% ../../nbs/tasks/19_tagging.ipynb #af314aa9
+import re
 from collections.abc import Collection, Sequence, Sized
 from itertools import pairwise
 from typing import Any
@@ -26,12 +27,15 @@ from .rows import padded, width_multiple
 
 # %% ../../nbs/tasks/19_tagging.ipynb #5200dc20
 _PLAIN = pa.string(), pa.large_string(), pa.int64()
+_PRINTED_LIST = re.compile(r'''\[(['"].*['"]|[-\d, ]*)]''', re.S)
 
 def as_lists(sentences: Any, what: str) -> pa.Array:
     "`sentences` as Arrow lists. A sentence that is one string is split at spaces."
     lists = sentences
     if not isinstance(lists, pa.ListArray | pa.LargeListArray) or lists.type.value_type not in _PLAIN:
         rows = sentences.to_pylist() if hasattr(sentences, 'to_pylist') else sentences
+        if (rows := list(rows)) and all(isinstance(o, str) and _PRINTED_LIST.fullmatch(o) for o in rows):
+            raise TypeError(f'{what} holds lists saved as text, such as {rows[0]:.40}: use ast.literal_eval on them')
         try: lists = pa.array([o.split() if isinstance(o, str) else o for o in rows])
         except (pa.ArrowException, TypeError) as e: raise TypeError(f'{what} must be lists of strings: {e}') from None
     if not len(lists) or lists.null_count or not hasattr(lists, 'values') or lists.flatten().null_count:

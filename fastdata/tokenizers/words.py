@@ -31,6 +31,8 @@ class _Unsaved:
         raise ValueError(f'The function {self.__qualname__} is not kept in a store: pass VocabTokenizer(vocab, split=)')
 
 # %% ../../nbs/tokenizers/08_words.ipynb #37b3491e
+_SPECIALS = '<unk>', '<pad>', '<bos>', '<eos>'
+
 class VocabTokenizer(TextTokenizer):
     "Words, characters or the output of a function, numbered by a `Vocab`"
     def __init__(
@@ -40,7 +42,7 @@ class VocabTokenizer(TextTokenizer):
         lower: bool = False,  # Lower-case each token
         add_bos: bool = False,
         add_eos: bool = False,
-        specials: Sequence[str] = ('<unk>', '<pad>', '<bos>', '<eos>'),  # These four options go to the `Vocab` built
+        specials: Sequence[str] = _SPECIALS,  # These four options go to the `Vocab` built
         min_freq: int = 1,
         max_size: int | None = None,
         size_multiple: int = 1,
@@ -48,8 +50,8 @@ class VocabTokenizer(TextTokenizer):
         self.splitter, self.split, self.lower = Splitter(split, lower), split, lower
         self.sep, self.word_affixes = ('', ('', ' ')) if split == 'chars' else (' ', ('', ''))
         self.options: dict = dict(specials=specials, min_freq=min_freq, max_size=max_size, size_multiple=size_multiple)
-        if vocab is not None and (min_freq, max_size, size_multiple) != (1, None, 1):
-            raise ValueError('min_freq, max_size and size_multiple shape a new vocabulary: pass them to Vocab instead')
+        if vocab is not None and (tuple(specials), min_freq, max_size, size_multiple) != (_SPECIALS, 1, None, 1):
+            raise ValueError('specials, min_freq, max_size and size_multiple shape a new vocabulary: use Vocab')
         self.add_bos, self.add_eos = add_bos, add_eos
         if vocab is not None and not isinstance(vocab, Vocab): vocab = Vocab.from_tokens(vocab)
         self._adopt(Vocab({}, **self.options) if vocab is None else vocab)

@@ -12,6 +12,7 @@ import torch
 from fastai.callback.core import Callback
 
 from ..common.arrays import rounded_up
+from ..common.checks import report
 from ..tasks.loss import heads
 
 # %% ../../nbs/train/06_adapters.ipynb #ce1d7598
@@ -43,6 +44,11 @@ class GreedySearch(Callback):
         task: Any = getattr(self.dl, 'dataset', None)
         if self.yb or not hasattr(task, 'longest_target'): return
         x, so_far, mask = self.xb[0], self.xb[1][:, :1], self.xb[2]
-        while so_far.shape[1] < task.longest_target and not (so_far[:, 1:] == task.eos_id).any(1).all():
-            so_far = torch.cat([so_far, heads(self.model(x, so_far, mask))[0][:, -1:].argmax(-1)], 1)
+        limit = min(task.seq_len or task.longest_target, task.longest_target + 3 * x.shape[1])
+        while True:
+            grown = torch.cat([so_far, heads(self.model(x, so_far, mask))[0][:, -1:].argmax(-1)], 1)
+            unfinished = int((grown[:, 1:] != task.eos_id).all(1).sum())
+            if not unfinished or so_far.shape[1] >= limit: break
+            so_far = grown
+        report(unfinished, f'translations had not ended after {limit} tokens' + ': pass a seq_len' * (not task.seq_len))
         self.learn.xb = x, so_far, mask

@@ -69,6 +69,8 @@ class Job:
         "A shuffled loader for `train`. The `others` are the same in every epoch and whole on every rank."
         fixed: dict = dict(shuffle=False, drop_last=False, training=False, rank=0, world_size=1,
                            seed=key_of(self.seed or 0, 'valid'))
+        for task in others:  # so that its masks are the same in a `Trainer` or any other loader too
+            if task.seed is None: task.seed = key_of(fixed['seed'], 'valid')
         sort = train.lens is not None or None
         first = BatchDL(train, self.bs, seed=self.seed, training=True, reader=reader,
                         **{'shuffle': True, **self.loader})

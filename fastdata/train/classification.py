@@ -9,7 +9,6 @@ __all__ = ['classification_dls']
 import os
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -21,7 +20,7 @@ from ..prepare.column import TokenDtype
 from ..prepare.paths import find_files, folder_of, names_files
 from ..prepare.pipeline import as_tokenizer
 from ..prepare.sources import Source
-from ..prepare.splits import held_apart, named_splits
+from ..prepare.splits import SPLIT_WORD, held_apart, named_splits
 from ..tasks.labeled import LabeledDataset
 from ..tokenizers.strings import as_arrow, as_strings
 from ..tokenizers.words import VocabTokenizer
@@ -32,34 +31,44 @@ from .supervised import class_names, encoded, framed, job_classes, model_limit, 
 # %% ../../nbs/train/17_classification.ipynb #9426ddaf
 _UNLABELED = 'unsup', 'unlabeled', 'unlabelled'
 
+def _classes(files: Source, root: str | None) -> list[str | None]:
+    "Each file's class, if it has one: its subfolder of `root`, or without a root the folder that holds it"
+    folders = [o.path[len(root or ''):].lstrip(os.sep).split(os.sep)[:-1] for o in files.files]
+    if not root:
+        up = all(len(o) > 1 and SPLIT_WORD.fullmatch(o[-1]) for o in folders)  # as in pos/train
+        folders = [o[-1 - up:] for o in folders]
+    folders = [o if o and o[0].lower() not in _UNLABELED else [] for o in folders]
+    while len({o[0] for o in folders if o}) == 1 and len({o[1] for o in folders if o[1:]}) > 1:  # one wraps them all
+        folders = [o[1:] for o in folders]
+    return [o[0] if o and o[0].lower() not in _UNLABELED else None for o in folders]
+
 def _read_files(files: Source, root: str | None, with_labels: bool) -> tuple:
-    "A text for each file. Its class is its subfolder of `root`, or without one the folder that holds it."
+    "A text for each file"
     if not with_labels: return files.but(unit='file').table()[0], None
-    parts = [o.path[len(root or ''):].lstrip(os.sep).split(os.sep) for o in files.files]
-    if loose := [o for o in parts if len(o) < 2]:
-        raise ValueError(f'{loose[0][0]} in {files.name} is not in the subfolder of a class')
-    names = [o[0 if root else -2] for o in parts]
-    kept = [o.lower() not in _UNLABELED for o in names]
-    report(kept.count(False), 'files in a folder of unlabelled texts were left out')
-    return files.but(unit='file', files=list(compress(files.files, kept))).table()[0], pa.array(compress(names, kept))
+    if not any(names := _classes(files, root)):
+        raise ValueError(f'No file in {files.name} is in the subfolder of a class')
+    left = [os.path.basename(o.path) for o, name in zip(files.files, names) if not name]
+    report(len(left), f'files in no folder of a class were left out: {left[:3]}')
+    return files.but(unit='file', files=list(compress(files.files, names))).table()[0], pa.array(filter(None, names))
+
+def _several(source: Any) -> bool:
+    return names_files(source) and bool(folder_of(source) or len(find_files(source) or ()) > 1)
 
 def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict, by_file: bool) -> tuple:
     if is_raw(source) and not with_labels: return source, None
     if isinstance(source, tuple) and len(source) == 2 and not isinstance(source[0], str | os.PathLike):
         return as_strings(source[0]), as_arrow(source[1], 'label', kinds=object)
-    if names_files(source) and (by_file or folder_of(source)) and (files := Source(source, **reading)).plain:
+    if names_files(source) and (by_file or _several(source)) and (files := Source(source, **reading)).plain:
         return _read_files(files, folder_of(source), with_labels)
     if not with_labels: return Source(source, **reading).table()[0], None
     (texts, labels), known = Source(source, label=label, **reading).table(), class_names(source, label)
     return texts, pa.array(named(labels.to_pylist(), known)) if known else labels
 
-def _splits(source: Any, valid: Any) -> tuple[Any, Any]:
-    "As `held_apart`, but folders of classes may lack a validation split, or have only `train`"
-    found = {role: paths[0] for role, paths in named_splits(source).items() if len(paths) == 1 and paths[0].is_dir()}
-    if 'train' in found and any(map(Path.is_dir, found['train'].iterdir())):
-        source, valid = found['train'], found.get('valid', found.get('test')) if valid is None else valid
+def _splits(source: Any, valid: Any, reading: dict) -> tuple[Any, Any]:
+    "As `held_apart`, but a folder of classes must stay whole, as its subfolders name them"
     kept, valid = held_apart(source, valid)
-    if folder_of(source) and not named_splits(source) and kept is not source:
+    cut = kept is not source and folder_of(source) and not named_splits(find_files(source) or [])
+    if cut and Source(kept, format=reading.get('format')).plain:
         raise ValueError(f'valid={str(valid)!r} lies inside {source}: name the two parts train and valid')
     return kept, valid
 
@@ -79,10 +88,10 @@ def classification_dls(
 ) -> TaskLoaders:
     "Batches with a class for each text. The classes are at `dls.classes`."
     job, in_column = Job(options, [LabeledDataset], bs, max_tokens, seed, device), isinstance(label, str | int)
-    (source, valid), column = _splits(source, valid), label if in_column else 'label'
+    (source, valid), column = _splits(source, valid, job.reading), label if in_column else 'label'
+    if options.get('sentences'): raise ValueError('Each text has one label, so sentences= cannot apply')
     if isinstance(options.get('field'), tuple | list): raise ValueError('field must be one column: join yours first')
-    several = names_files(source) and (folder_of(source) or len(find_files(source) or ()) > 1)
-    reader = partial(_read_labeled, label=column, reading=job.reading, by_file=in_column and bool(several))
+    reader = partial(_read_labeled, label=column, reading=job.reading, by_file=in_column and _several(source))
     tokenized = isinstance(source, pd.DataFrame) and any(isinstance(o, TokenDtype) for o in source.dtypes)
     corpus = ready_corpus(source, tok and as_tokenizer(tok), job.reading) if tokenized or not in_column else None
     if in_column: texts, labels = reader(source, True)

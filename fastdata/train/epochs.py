@@ -127,6 +127,7 @@ class Passes(_Planned):
 
     def __iter__(self) -> Iterator[tuple]:
         if self.training: self.agree()
+        if self.training and self.step > 1 and not self._skip: self.epoch += 1  # the last pass was stopped early
         self.before_iter()
         epoch = self._passing = self._this_epoch()
         steps = range(self._skip, len(self))
@@ -154,8 +155,8 @@ class Passes(_Planned):
 
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
-        if whole('epoch', epoch, 0) != self.epoch: self.epoch, self.step, self._skip = int(epoch), 0, 0
-        self.follows = self.follows is not False
+        if whole('epoch', epoch, 0) != self.epoch: self.epoch, self._skip = int(epoch), 0
+        self.step, self.follows = self._skip, self.follows is not False
 
 # %% ../../nbs/train/01_epochs.ipynb #de7335e9
 class Resumable(Passes):

@@ -13,11 +13,14 @@ from torch import Tensor, nn
 # %% ../../nbs/train/20_hf.ipynb #805c565c
 class HFModel(nn.Module):
     "A transformers `model` that takes the inputs of a task's batch and returns logits"
-    def __init__(self, model: nn.Module, data: Any):  # `data` is the task, or `DataLoaders` over it
+    def __init__(self, model: Any, data: Any):  # `data` is the task, or `DataLoaders` over it
         super().__init__()
         self.model, self.task = model, getattr(data, 'train_ds', data).new_empty()
+        window = getattr(model.config.get_text_config(), 'sliding_window', None) if hasattr(model, 'config') else None
+        windowed = hasattr(self.task, 'block_mask') and window and window < self.task.width
+        self.options = dict(attention='positions') if windowed else {}  # a packed mask would replace the window
 
     def forward(self, *inputs: Tensor) -> Any:
-        out = self.model(**self.task.as_dict(inputs))
+        out = self.model(**self.task.as_dict(inputs, **self.options))
         if 'logits' in out: return out.logits
         return tuple(o for name, o in out.items() if name.endswith('logits'))  # the heads of a pre-training model

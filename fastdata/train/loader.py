@@ -48,9 +48,9 @@ class BatchDL(Derivable, TfmdDL):
         dataset: Task,
         bs: int | None = 64,  # The most rows in a batch, on each rank. None for a token budget alone.
         max_tokens: int | None = None,  # The most rows times padded width
-        shuffle: bool = False,
+        shuffle: bool | None = None,
         drop_last: bool | None = None,  # True leaves out a last batch of fewer than `bs` rows, unless under a budget
-        seed: int | None = None,  # None: draw one from torch's generator
+        seed: int | None = None,  # None: draw one from torch's generator, or take 0 if `world_size` is over 1
         rank: int | None = None,  # With `world_size`. None: ask torch.distributed.
         world_size: int | None = None,
         sort: bool | None = None,  # Group rows by length. The default is to, when shuffling or under a budget.
@@ -71,9 +71,9 @@ class BatchDL(Derivable, TfmdDL):
         self.seed, self.agreed = torch_seed() if seed is None else whole('seed', seed, 0), seed is not None
         self.max_tokens, self.sort, self.oversize = whole_or_none('max_tokens', max_tokens), sort, oversize
         self.training = bool(shuffle or drop_last) or None if training is None else bool(training)
-        self.follows = False if training is False or drop_last is False else None  # as `from_dsets` says for validation
+        self.follows = False if training is False or shuffle is drop_last is False else None
         self.multiprocessing_context, self.reader, self.epoch, self._plans = multiprocessing_context, reader, 0, {}
-        super().__init__(dataset, whole_or_none('bs', bs), shuffle, whole('num_workers', num_workers, 0),
+        super().__init__(dataset, whole_or_none('bs', bs), bool(shuffle), whole('num_workers', num_workers, 0),
                          do_setup=do_setup, drop_last=bool(drop_last) and max_tokens is None, indexed=True,
                          device=device, after_batch=after_batch)
         streams = dataset.options.get('streams')

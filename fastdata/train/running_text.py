@@ -42,7 +42,8 @@ class Ends:
                 source = source.but(unit='file', sentences='lines' if isinstance(tok, VocabTokenizer) else 'passages')
         if eos and tok.end_id is None:
             raise ValueError(f'{tok} has no EOS to put between texts: add one, or pass eos=False')
-        return source, tok.with_ends(tok.add_bos, eos)
+        alone = self.lines_matter and not self.stream and not own_ends
+        return source, tok.with_ends(tok.add_bos or (alone and tok.template[0] and tok.bos_token_id is not None), eos)
 
     def following(self, corpus: Corpus) -> Self:
         "The ends that other splits must have, given one that is tokenized already"
@@ -103,5 +104,5 @@ def text_loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, 
     train, make_valid = task(corpora[0], **job.task), partial(task, **job.task | for_valid)
     try: held_out = make_valid(corpora[1])
     except ValueError as e: raise ValueError(f'In the validation split: {e}. See valid=') from None
-    held_out.vocab_size = train.vocab_size = max(train.vocab_size, held_out.vocab_size)
+    held_out.splits = train.splits = corpora
     return job.loaders(train, held_out, reader=partial(_read_test, job, tok, shape, make_valid))

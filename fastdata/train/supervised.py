@@ -49,4 +49,4 @@ def named(ids: Any, names: list[str]) -> list:
 def job_classes(job: Job, source: Any, label: Any, columns: list) -> list:
     "The classes that were given, or that a Hugging Face data set names, or else those found in `columns`"
     given = job.task.get('classes')
-    return class_names(source, label) or classes_of(*columns) if given is None else given
+    return class_names(source, label) or classes_of(*columns, complete=True) if given is None else given

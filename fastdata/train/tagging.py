@@ -8,13 +8,14 @@ __all__ = ['tagging_dls']
 # %% ../../nbs/train/16_tagging.ipynb #5c8e34ea
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from ..corpus.shares import dealt
 from ..prepare.conll import conll_columns, read_conll
-from ..prepare.paths import is_path, names_files
+from ..prepare.files import RawFile
+from ..prepare.paths import find_files, names_files
 from ..prepare.pipeline import unfitted
+from ..prepare.sources import FORMATS
 from ..prepare.splits import held_apart
 from ..prepare.tables import find_column
 from ..tasks.tagging import TaggingDataset, as_lists, flattened, tags_for
@@ -27,8 +28,8 @@ from .supervised import class_names, framed, job_classes, model_limit, named
 def _columns(source: Any, with_labels: bool, field: Any, label: Any, reading: dict) -> Sequence:
     if not with_labels: reading = reading | {'tag_column': None}
     if names_files(source):
-        if is_path(source) and Path(source).suffix.lower() in ('.csv', '.jsonl', '.json', '.parquet'):
-            raise ValueError(f'{source} is a table, not a CoNLL file: read it with pandas and pass the frame')
+        if tables := [o for o in find_files(source) or () if (end := RawFile(o).suffix) in FORMATS and end != '.tsv']:
+            raise ValueError(f'{tables[0]} is a table, not a CoNLL file: pass a frame with a list in each cell')
         return conll_columns(source, **reading)
     if (names := getattr(source, 'column_names', getattr(source, 'columns', None))) is not None:
         return [as_arrow(source[names[find_column(names, o, 'The table')]], kinds=object)

@@ -11,13 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from ..common.checks import whole_or_none
 from ..corpus.shares import dealt
 from ..prepare.parallel import filled_pairs, parallel_paths, read_parallel
 from ..prepare.paths import is_path
 from ..prepare.pipeline import unfitted
 from ..prepare.sources import Source
-from ..prepare.splits import VALID_NAMES, held_apart
+from ..prepare.splits import SPLIT_WORD, VALID_NAMES, held_apart
 from ..tasks.pairs import PairDataset
 from ..tokenizers.words import VocabTokenizer
 from .building import Job, TaskLoaders, is_raw, is_share
@@ -26,16 +28,20 @@ from .supervised import encoded, framed, model_limit
 # %% ../../nbs/train/15_translation.ipynb #3e79a88c
 def _read_pairs(items: Any, with_labels: bool, reading: dict) -> tuple:
     if is_raw(items) and not with_labels: return items, None
+    if not with_labels and (lines := Source(items, **{k: v for k, v in reading.items() if k != 'field'})).plain:
+        return pc.utf8_trim_whitespace(lines.table()[0]), None
     return tuple(Source(items, **reading | dict(field=reading['field'][:1 + with_labels])).table())
 
 def _pair_sources(path: Any, exts: Any, train: str, valid: Any, test: Any) -> tuple[list, Any]:
     "Where each split is, and the share of the first that is for validation if none is"
     if exts is not None:
+        if not is_path(path): raise TypeError(f'exts is for parallel files. For a table, pass field={exts!r}')
         folder = Path(path).expanduser()
         folder, path = (folder, folder / train) if folder.is_dir() else (folder.parent, folder)
-        others = [o for o in VALID_NAMES if folder / o != path and any(parallel_paths(folder / o, exts))]
-        if valid is None and others: valid = others[0]
-        valid, test = (folder / o if is_path(o) else o for o in (valid, test))
+        def there(stem: Any) -> bool: return stem != path and any(parallel_paths(stem, exts))
+        usual = [SPLIT_WORD.sub(o, path.name, 1) for o in VALID_NAMES] + list(VALID_NAMES)
+        if valid is None: valid = next((o for o in usual if there(folder / o)), None)
+        valid, test = (folder / o if is_path(o) and (there(folder / o) or not there(o)) else o for o in (valid, test))
     else: path, valid = held_apart(path, valid)
     share = 0.1 if valid is None else valid if is_share(valid) else None
     return [path] + [valid] * (share is None) + [test] * (test is not None), share
@@ -60,6 +66,8 @@ def translation_dls(
 ) -> TaskLoaders:
     "Batches of pairs. Those with a blank side are dropped, and counted in `dls.n_blank`."
     job = Job({'field': ('src', 'trg')} | options, [PairDataset], bs, max_tokens, seed, device)
+    if exts is not None and (unused := sorted(set(options) & set(job.reading) - {'encoding'})):
+        raise TypeError(f'{unused[0]} is for tables, and cannot go with exts')
     if isinstance(job.reading['field'], str) or len(job.reading['field']) != 2:
         raise ValueError("field must name two columns, such as ('en', 'de')")
     sources, share = _pair_sources(path, exts, train, valid, test)
