@@ -59,7 +59,7 @@ def masked(text):
     for copies, epochs in (1, 1), (100, 1), (10, 10):
         big = Corpus.concat([corpus] * copies)
         edges, sizes, work = big.docs, big.lens.astype(np.int32), len(big) * epochs / 1e6
-        race(f'Sample map, {len(big):,} sentences x {epochs}',
+        race(f'Sample map, {len(big):,} sentences, epochs={epochs}',
              once(lambda big=big, epochs=epochs: sample_map(big, SL - 3, 2, 0.1, epochs, None, 1), work),
              {"Megatron's C++": once(lambda o=(edges, sizes, epochs): helpers.build_mapping(
                  *o, 2**62, SL - 3, 0.1, 1, False, 2), work)}, 'Msentences/s', rounds=9)

@@ -51,7 +51,8 @@ def prepare(text):
         race(f'Chunks of a {mb} MB text', once(lambda path=path: read_and_prepare_data(path, 4096), mb),
              {'`datasets.map` with grouping': map_and_group(part[:25_000])}, 'MB/s', rounds=3)
     tok, line = ByteTextTokenizer(add_bos=True, add_eos=True), max(part[:200], key=len)
-    race('`btt(line)`', calling(lambda: tok(line)), {'a list comprehension': calling(lambda: line_tensor(line))}, 'k/s')
+    race('One line to a tensor of bytes', calling(lambda: tok(line)),
+         {'a list comprehension': calling(lambda: line_tensor(line))}, 'k/s')
 
 
 def to_store(text, source, tok, mb, **options):
@@ -119,4 +120,4 @@ print(imported - start, perf_counter() - imported)
 def start(text):
     runs = [subprocess.check_output([sys.executable, '-Wignore', '-c', START, text.path]).split() for _ in range(4)][1:]
     importing, first = (median(map(float, o)) for o in zip(*runs))
-    row('First batch in a new process', first, 'importing fastai', importing, 's', 1, importing / first)
+    row('First batch, after the import', first, 'importing fastai', importing, 's', 1, importing / first)

@@ -8,7 +8,7 @@ from . import features, stores, ways
 from .inputs import variants
 from .timing import ratios
 
-NAMES, RATIOS = ['Feature', 'Way in', 'Peer', 'Input'], dict(peer='Ratio', hand='By hand', copy='Of a copy')
+NAMES, RATIOS = ['Feature', 'Way in', 'Peer', 'Input'], dict(peer='Ratio', hand='Hand ratio', copy='Of a copy')
 
 
 def measured(text):
@@ -39,7 +39,7 @@ def sweep(text):
     cells = tasks.pivot_table('Ratio', 'Feature', 'Way in', lambda o: f'{o.median():.2f} ({o.min():.2f})', sort=False)
     table('Tasks: the median ratio over the inputs, and the lowest', cells.reset_index())
     table('Other features, on their worst input', ranked(found[~found.task], 'Ratio'))
-    table('Furthest behind code by hand', ranked(found[found['By hand'] < 1], 'By hand', 8))
+    table('Furthest behind code by hand', ranked(found[found['Hand ratio'] < 1], 'Hand ratio', 8))
     table('Furthest from a bare copy', ranked(found, 'Of a copy', 8))
     print(f'\nfastdata is ahead of its peer in {(found.Ratio > 1).sum():,} of {len(found):,} cases, '
           f'and the lowest ratio is {found.Ratio.min():.2f}.')

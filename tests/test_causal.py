@@ -158,8 +158,8 @@ def test_a_completion_is_never_scored_without_its_prompt(pack):
 @pytest.mark.parametrize('options', [{}, dict(pack=True)])
 def test_a_long_prompt_keeps_its_end_in_one_row(options):
     dls = fd.lm_dls(['abcdef'] * 40, 8, **options)
-    with pytest.warns(fd.DataWarning, match='1 prompts'): dl = dls.test_dl(['0123456789', 'ab'])
-    assert TOK.decode(dl.one_batch()[0]) == ['23456789', 'ab'] and len(dl.dataset[1][0]) == 8
+    with pytest.warns(fd.DataWarning, match='1 prompts'): x, *_ = (dl := dls.test_dl(['0123456789', 'ab'])).one_batch()
+    assert TOK.decode(x) == ['23456789', 'ab'] and len(dl.dataset[1][0]) == 8
 
 
 def test_texts_that_stand_alone_start_as_their_tokenizer_starts_them(pretrained):

@@ -16,6 +16,7 @@ from fastai.text.all import (
     F1Score,
     Learner,
     MixedPrecision,
+    ShortEpochCallback,
     accuracy,
     awd_lstm_clas_config,
     awd_lstm_lm_config,
@@ -281,3 +282,11 @@ def test_a_stock_loader_shows_predictions_only_at_the_masks():
     task = fd.MaskedLMDataset(TOK.encode_batch(['a long enough row of text']), 32, seed=0, replace=(1, 0, 0))
     x, mask, y = task[0]
     assert task.decode((x, mask, y.where(y >= 0, 50))) == task.decode((x, mask, y))
+
+
+@pytest.mark.parametrize('world', [1, 2])
+def test_epochs_that_a_callback_cuts_short_are_all_different(world):
+    dls, seen = fd.twin_dls(8, 400, bs=4, rank=0, world_size=world), []
+    watch = Callback(before_batch=lambda cb: cb.training and seen.append(str(cb.x.tolist())))
+    quiet(Learner(dls, Bag(dls.train_ds), cbs=[ShortEpochCallback(0.05), watch])).fit(3)
+    assert len(set(seen)) == len(seen) >= 9 and dls.train.epoch == 3

@@ -255,6 +255,16 @@ def test_a_pass_that_stops_early_is_not_repeated():
         assert listed(islice(dl, 1)) + listed(dl)[1:3] == passes[epoch]
 
 
+def test_looking_moves_neither_a_pass_under_way_nor_one_rank():
+    dl, rank = (fd.BatchDL(TASKS['twin'](), 4, shuffle=True, seed=0, rank=0, world_size=o) for o in (1, 2))
+    for _ in dl:
+        if dl.step: list(islice(dl, 2))
+    assert dl.epoch == 1
+    assert listed(islice(rank, 3)) == listed(islice(rank, 3))
+    list(islice(dl, 3))
+    assert dl.state_dict()['step'] == 3 and listed([dl.one_batch()]) == listed(islice(dl, 1))
+
+
 def test_drop_last_alone_does_not_make_a_loader_one_for_validation():
     dl = fd.BatchDL(TASKS['twin'](), 4, drop_last=False)
     before = listed(dl)

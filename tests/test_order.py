@@ -1,5 +1,5 @@
 "Shuffles, buckets, packing and mixing"
-from itertools import cycle
+from itertools import cycle, islice
 
 import numpy as np
 import pytest
@@ -128,3 +128,8 @@ def test_mixing_is_exact_at_every_prefix(weights, first):
     for s, size in enumerate(sizes):
         for finished in np.unique(passes[source == s])[first > 0:-1]:
             assert sorted(row[(source == s) & (passes == finished)]) == list(range(size))
+
+
+def test_a_sampler_moves_on_from_a_pass_that_stops_early_but_not_from_a_peek():
+    sampler = BucketSampler([5] * 100, 4, shuffle=True)
+    assert next(iter(sampler)) == next(iter(sampler)) and list(islice(sampler, 3)) != list(islice(sampler, 3))

@@ -196,6 +196,7 @@ def test_conll_u_skips_comments_and_the_lines_for_ranges_and_empty_nodes(tmp_pat
 def test_a_conll_header_or_column_of_numbers_is_not_read_as_words(tmp_path):
     (path := tmp_path / 'a').write_text('Token\tNER_tag\nword\tO\n7\tO\n')
     assert read_conll(path) == ([['word', '7']], [['O', 'O']])
-    path.write_text('1\tEU\tB-ORG\n2\trejects\tO\n')
+    assert read_conll(path, tag_column=None)[0] == [['word', '7']]
+    path.write_text('id\tword\ttag\n1\tEU\tB-ORG\n2\trejects\tO\n')
     with pytest.raises(ValueError, match='word_column=1'): read_conll(path)
     assert read_conll(path, 1) == ([['EU', 'rejects']], [['B-ORG', 'O']])

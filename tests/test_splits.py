@@ -31,19 +31,30 @@ def words_in(ext, source, **options):
                                    ('data/train-01-9f', 'data/validation-01-c2', 'data/test-01-ab'),
                                    ('eng.train', 'eng.testa', 'eng.testb'), ('train/part', 'dev-clean', 'test'),
                                    ('TrainData', 'EvalData', 'TEST_DATA'), ('en/train', 'de/valid', 'en/test'),
-                                   ('train_set/train', 'train_set/val', 'train_set/test')])
+                                   ('train_set/train', 'train_set/val', 'train_set/test'),
+                                   ('trainset', 'devset', 'holdout'), ('newsTrain', 'newsValid', 'newsTest')])
 def test_a_folder_of_splits_is_read_as_its_splits(tmp_path, ext, names):
     write(tmp_path, ext, **dict(zip('ABC', names)))
+    (tmp_path / 'README.md').write_text('About ' * 999)
     assert words_in(ext, tmp_path) == [{'A'}, {'B'}] and words_in(ext, tmp_path, valid=0.5) == [{'A'}, {'A'}]
     assert words_in(ext, tmp_path, valid=tmp_path / f'{names[2]}{ext}') == [{'A'}, {'C'}]
-    assert set.union(*words_in(ext, f'{tmp_path}/*')) == set('ABC')
+    assert set.union(*words_in(ext, f'{tmp_path}/**/*{ext}')) == set('ABC')
     with pytest.raises(ValueError, match='holds splits'): fd.pre_tokenize(tmp_path, fd.ByteTextTokenizer())
 
 
-def test_documents_that_happen_to_be_named_like_splits_are_documents(tmp_path):
-    write(tmp_path, '.txt', A='docs/training', B='dev-tools/index')
-    for name in 'latest', 'constraints', 'TRAINERS': write(tmp_path, '.txt', C=name)
-    assert set.union(*words_in('.txt', tmp_path)) == set('ABC')
+@pytest.mark.parametrize('names', [
+    'docs/training dev-tools/index latest constraints TRAINERS', 'dev/a dev/b dev/c dev/d dev/e user/how-to-train',
+    'pkg/model pkg/train pkg/data tests/test_model tests/test_data', 'training/a training/b policies/a test_plan'])
+def test_documents_that_happen_to_be_named_like_splits_are_documents(tmp_path, names):
+    for name in names.split(): write(tmp_path, '.txt', A=name)
+    dls = fd.lm_dls(tmp_path, 8, eos=False)
+    assert dls.train_ds.corpus.n_tokens + dls.valid_ds.corpus.n_tokens == 80 * len(names.split())
+
+
+def test_splits_that_are_little_of_their_folder_are_asked_about(tmp_path):
+    for name in 'train', 'test', *'abcdefghi': write(tmp_path, '.txt', A=name)
+    with pytest.raises(ValueError, match='little of its folder'): fd.lm_dls(tmp_path, 8)
+    assert fd.lm_dls(f'{tmp_path}/*', 8).train_ds.corpus.n_docs == 10
 
 
 def test_stores_beside_the_splits_are_not_read_as_text(tmp_path):
@@ -54,8 +65,8 @@ def test_stores_beside_the_splits_are_not_read_as_text(tmp_path):
 
 @every_form
 def test_files_named_as_valid_leave_the_source(tmp_path, ext):
-    write(tmp_path, ext, A='one', B='train', C='holdout')
-    assert words_in(ext, tmp_path, valid=tmp_path / f'holdout{ext}') == [{'A', 'B'}, {'C'}]
+    write(tmp_path, ext, A='one', B='train', C='later')
+    assert words_in(ext, tmp_path, valid=tmp_path / f'later{ext}') == [{'A', 'B'}, {'C'}]
 
 
 def reviews(root, *folders):
@@ -80,11 +91,23 @@ def test_folders_of_classes_in_the_layout_of_imdb(tmp_path):
 
 @pytest.mark.parametrize(('folders', 'sizes'), [
     ('all/pos all/neg', (5, 1)), ('pos/2020 pos/2021 neg/2020', (8, 1)), ('train/pos train/neg', (5, 1)),
+    ('train/pos train/neg later/pos tmp', (5, 1)), ('train/pos/a train/neg/a valid/pos/a valid/pos/b', (6, 6)),
+    ('pos/train_set neg/train_set pos/test_set', (5, 1)),
     ('set/train/pos set/train/neg set/dev/pos', (6, 3)), ('pos/train neg/train pos/valid neg/valid pos/test', (6, 6))])
 def test_classes_are_found_wherever_their_folders_lie(tmp_path, folders, sizes):
     reviews(tmp_path, *folders.split())
     dls = fd.classification_dls(tmp_path)
     assert (dls.classes, (len(dls.train_ds), len(dls.valid_ds))) == (['neg', 'pos'], sizes)
+
+
+def test_splits_that_name_their_class_are_not_one_class(tmp_path):
+    reviews(tmp_path, 'train_pos', 'train_neg', 'test_pos')
+    assert fd.classification_dls(tmp_path).classes == ['train_neg', 'train_pos']
+
+
+def test_folders_both_above_and_below_the_splits_are_asked_about(tmp_path):
+    reviews(tmp_path, 'pos/train/2019', 'neg/train/2020', 'pos/test/2019')
+    with pytest.raises(ValueError, match='above or below'): fd.classification_dls(tmp_path)
 
 
 def test_several_files_are_a_text_each_whatever_was_trained_on(tmp_path):

@@ -81,7 +81,7 @@ class Buckets:
 
 # %% ../../nbs/order/01_buckets.ipynb #a29b60df
 class BucketSampler:
-    "A torch batch sampler that groups rows of like length. Each full pass moves it to the next epoch."
+    "A torch batch sampler that groups rows of like length. A pass, but not a peek, moves it to the next epoch."
     def __init__(
         self,
         lens: Any,  # The length of each row, specials included
@@ -103,5 +103,6 @@ class BucketSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         rows, starts, ends = self.buckets.epoch(key_of(self.seed, self.epoch, 'order') if self.shuffle else None)
-        for a, b in zip(starts.tolist(), ends.tolist()): yield rows[a:b].tolist()
-        self.epoch += 1
+        for i, (a, b) in enumerate(zip(starts.tolist(), ends.tolist())):
+            if i == 1 or len(starts) == 1: self.epoch += 1  # already, in case this pass stops early
+            yield rows[a:b].tolist()

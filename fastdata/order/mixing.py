@@ -15,7 +15,7 @@ from .draws import draw, permuted
 
 # %% ../../nbs/order/04_mixing.ipynb #069fd64f
 def mixing_tree(weights: Sequence[float]) -> np.ndarray:
-    "Nodes of (left child's share of 2**31, left, right), the root last. A child below 0 is the source `~child`."
+    "Nodes of (left child's share of `2**31`, left, right), the root last. A child below 0 is the source `~child`."
     groups, nodes = [(float(w), ~i) for i, w in enumerate(weights) if w], []
     if len(groups) == 1: groups.append((0., groups[0][1]))
     while len(groups) > 1:  # joining the two lightest keeps heavy sources near the root, where errors are least

@@ -72,7 +72,8 @@ class _Lines:
         return self.cells.take(self.firsts[lines] + i)
 
 # %% ../../nbs/prepare/19_conll.ipynb #d2af4890
-_HEADER = re.compile('(word|token|form|text)s? (ner|pos|upos|(ner_|pos_)?tag|label)s?', re.I)
+_WORDS = re.compile('(word|token|form|text)s?', re.I)
+_TAGS = re.compile('(ner|pos|upos|(ner_|pos_)?tag|label)s?', re.I)
 
 def _word_lines(lines: _Lines) -> tuple[np.ndarray, np.ndarray]:
     "Which lines must hold a word, and which are CoNLL-U's extra ones, numbered like 1-2 or 1.1"
@@ -84,9 +85,10 @@ def _word_lines(lines: _Lines) -> tuple[np.ndarray, np.ndarray]:
     seen = np.cumsum(~gaps & ~comments & ~extra)
     return ~gaps & ~(comments & (seen == np.maximum.accumulate(seen * gaps))), extra
 
-def _are_numbers(cells: pa.Array) -> bool:
-    return len(cells) > 1 and all(pc.all(pc.match_substring_regex(o, r'^\d[\d.-]*$')).as_py()
-                                  for o in (cells[:2], cells))
+def _are_places(cells: pa.Array) -> bool:
+    "Whether `cells` count the words of their sentences"
+    counts = len(cells) > 1 and re.fullmatch(r'[01](-\d+)?', cells[0].as_py())
+    return bool(counts) and pc.all(pc.match_substring_regex(cells, r'^\d[\d.-]*$')).as_py()
 
 def _sentences(file: TextFile, wanted: list[int]) -> list[pa.Array]:
     width = (lines := _Lines(file)).width
@@ -94,10 +96,11 @@ def _sentences(file: TextFile, wanted: list[int]) -> list[pa.Array]:
         raise ValueError(f'{file.path} has {width} columns parted by tabs or spaces, so no word_column={wanted[0]} '
                          f'and separate tag_column={[*wanted, None][1]}')
     (words, extra), good = _word_lines(lines), lines.widths == width
-    if width > 2 and wanted[0] == 0 and _are_numbers(lines.column(0, good)):
-        raise ValueError(f'{file.path} numbers its words: pass word_column=1 and a tag_column, such as 3 in CoNLL-U')
     for n in np.flatnonzero(words & good)[:1]:
-        words[n] = not _HEADER.fullmatch(' '.join(lines.cells[lines.firsts[n] + o % width].as_py() for o in wanted))
+        cells = lines.cells[lines.firsts[n]:][:min(width, 50)].to_pylist()
+        words[n] = good[n] = not (any(map(_WORDS.fullmatch, cells)) and any(map(_TAGS.fullmatch, cells)))
+    if width > 2 and wanted[0] == 0 and _are_places(lines.column(0, good)):
+        raise ValueError(f'{file.path} numbers its words: pass word_column=1 and a tag_column, such as 3 in CoNLL-U')
     for o in wanted: good[good] = np.diff(offsets_of(lines.cells))[lines.firsts[good] + o % width] > 0
     for n in np.flatnonzero(words & ~good)[:1]:
         found = lines.cells[lines.firsts[n]:][:min(lines.widths[n], 50)].to_pylist()

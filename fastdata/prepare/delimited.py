@@ -106,7 +106,7 @@ def csv_columns(file: TextFile, fields: Sequence, quoted: bool = True, header: i
         if len(names) > 1 and pc.any(_blank(table[wanted[0]])).as_py():
             table = table.filter(pc.invert(reduce(pc.and_, map(_blank, table.columns))))
         if len(names) > 1 and header != 0 and pc.any(pc.equal(table[-1], names[-1])).as_py():
-            same = [pc.equal(pc.utf8_ltrim(o, '\ufeff'), name) for o, name in zip(table.columns, names)]
+            same = [pc.equal(pc.utf8_trim(o, '\ufeff"'), name) for o, name in zip(table.columns, names)]
             table = table.filter(pc.invert(reduce(pc.and_, same)))
         return [pc.replace_substring_regex(table[i], '^ (?:"([^"]*)"$)?', r'\1') if spaced and i else table[i]
                 for i in wanted]

@@ -8,6 +8,8 @@ __all__ = ['VALID_NAMES', 'SPLIT_WORD', 'named_splits', 'held_apart']
 # %% ../../nbs/prepare/09_splits.ipynb #cebffec0
 import os
 import re
+from collections import Counter
+from os.path import commonpath, getsize, join
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +18,12 @@ from ..corpus.store import is_store
 from .paths import find_files, folder_of, names_files
 
 # %% ../../nbs/prepare/09_splits.ipynb #ed73d240
-VALID_NAMES = 'val', 'valid', 'validation', 'dev', 'eval', 'evaluation', 'testa'  # CoNLL-2003 has testa and testb
+VALID_NAMES = 'val', 'valid', 'validation', 'dev', 'eval', 'testa'  # CoNLL-2003 has testa and testb
 _ROLES = {o: role for role, names in dict(train=('train', 'training'), valid=VALID_NAMES,
-                                          test=('test', 'testing', 'testb')).items() for o in names}
-SPLIT_WORD = re.compile(f"(?<![A-Za-z])(?i:{'|'.join(_ROLES)})(?![a-z]|(?<=[A-Z])[A-Z])")
+                                          test=('test', 'testing', 'testb', 'holdout')).items() for o in names}
+SPLIT_WORD = re.compile(f"(?:(?<![A-Za-z])|(?<=[a-z])(?=[TVD]))(?i:{'|'.join(_ROLES)})"  # by itself, or in camel case
+                        '(?=set|data|(?![a-z]|(?<=[A-Z])[A-Z]))')
+_ABOUT = re.compile(r'(readme|licen[cs]e|citation|dataset_infos?)(\.\w+)?', re.I)
 
 def _entries(names: list[str]) -> dict[str, tuple[str, list[str]]]:
     "For each file or folder that is named for a split, and each other one at the top: its role, and the files in it"
@@ -41,14 +45,20 @@ def _are_splits(roles: dict[str, str]) -> bool: return {'train'} < set(roles.val
 # %% ../../nbs/prepare/09_splits.ipynb #5f12de1a
 def named_splits(files: list[str]) -> dict[str, list[Path]]:
     "What a folder with these `files` holds for 'train', 'valid' and 'test', and the 'rest'. Empty if it has no splits."
-    root = os.path.commonpath([files[0], files[-1]])
-    if 'train' not in ''.join(names := [o[len(root) + 1:] for o in files]).lower(): return {}
-    entries = _entries(names)
+    if 'train' not in ''.join(files).lower(): return {}
+    if not (files := [o for o in files if not _ABOUT.fullmatch(o, o.rfind(os.sep) + 1)]): return {}
+    root = commonpath([files[0], files[-1]])
+    entries = _entries([o[len(root) + 1:] for o in files])
     if not _are_splits(roles := {o: role for o, (role, _) in entries.items()}): return {}
-    if _are_splits(alike := _named_alike(roles)): roles = alike
-    elif sum(os.path.getsize(os.path.join(root, o)) * (-1 if role == 'rest' else 1)
-             for role, inside in entries.values() for o in inside) <= 0: return {}
-    return {role: [Path(root, o) for o in roles if roles[o] == role] for role in dict.fromkeys(roles.values())}
+    if alike := _are_splits(at_top := _named_alike(roles)): roles = at_top
+    sizes: Counter = Counter()
+    for entry, (_, inside) in entries.items(): sizes[roles[entry]] += sum(getsize(join(root, o)) for o in inside)
+    found = {role: [Path(root, o) for o in roles if roles[o] == role] for role in dict.fromkeys(roles.values())}
+    named = sizes.total() - sizes['rest']
+    if alike and 4 * named < sizes['rest']:
+        raise ValueError(f"{found['train'][0]} is named like a training split, but is little of its folder: pass it "
+                         f"by itself, or read everything with the glob '{root}/*'")
+    return found if alike or (named >= 4 * sizes['rest'] and 4 * sizes['train'] >= named) else {}
 
 # %% ../../nbs/prepare/09_splits.ipynb #cf22daf7
 def held_apart(source: Any, valid: Any) -> tuple[Any, Any]:

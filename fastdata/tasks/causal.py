@@ -49,13 +49,8 @@ class CausalTask(Task):
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
         "Each item in a row of its own, left open at its end so that a model can go on from it"
-        tok, seq_len = self.tok and self.tok.with_ends(self.tok.add_bos, False), self.options['seq_len']
-        task = DocumentDataset(self.encoded(items, tok), 2**62)
-        over = (task.pieces[:, 1] - seq_len).clip(0)
-        task.n_overflowed = report((over > 0).sum(), f'prompts were cut to their last {seq_len} tokens')
-        task.pieces[:, :2] += over[:, None] * (1, -1)
-        task.lens, task.width, task.options = task.lens - over, min(task.width, seq_len), dict(seq_len=seq_len)
-        return task
+        tok = self.tok and self.tok.with_ends(self.tok.add_bos, False)
+        return _Prompts(self.encoded(items, tok), self.options['seq_len'])
 
     @property
     def vocab(self) -> list[str]: return _Tokens(super().vocab, self.tok)
@@ -135,3 +130,15 @@ class DocumentDataset(CausalTask):
     def items(self) -> list[Tensor]:
         "Each document's ids, which fastai's `LMLearner.predict` takes its prompt from"
         return [torch.tensor(self.corpus.stream(at, at + n).tolist()) for at, n in zip(*documents(self.corpus))]
+
+# %% ../../nbs/tasks/05_causal.ipynb #9e2c1893
+class _Prompts(DocumentDataset):
+    def __init__(self, corpus: Corpus, seq_len: int):
+        super().__init__(corpus, 2**62)
+        self.over = (self.lens - seq_len).clip(0)
+        self.pieces[:, :2] += self.over[:, None] * (1, -1)
+        self.lens, self.width, self.options = self.lens - self.over, min(self.width, seq_len), dict(seq_len=seq_len)
+
+    def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
+        report((self.over[rows] > 0).sum(), f'prompts were cut to their last {self.width} tokens')
+        return super().build(rows, draws, width)

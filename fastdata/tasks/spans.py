@@ -62,7 +62,7 @@ def budget_of(rate: float, n_places: int, key: int) -> int:
 @leaf
 def choose_spans(work: np.ndarray, n_places: int, n_units: int, law: np.ndarray, budget: int, longest: int, key: int,
                  count: int) -> int:
-    "Pick up to `budget` more tokens after the `count` so far. `law` holds the running odds of each length, of 2**31."
+    "Pick up to `budget` more tokens after the `count` so far. `law` holds the running odds of each length, in 31 bits."
     units, order, taken, limit = work[_UNITS], work[_ORDER], work[_TAKEN], count + budget
     single = n_units == n_places and not len(law) and not count
     for u in range(n_units): order[u] = u

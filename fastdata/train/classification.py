@@ -9,6 +9,7 @@ __all__ = ['classification_dls']
 import os
 from functools import partial
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -34,19 +35,17 @@ _UNLABELED = 'unsup', 'unlabeled', 'unlabelled'
 def _classes(files: Source, root: str | None) -> list[str | None]:
     "Each file's class, if it has one: its subfolder of `root`, or without a root the folder that holds it"
     folders = [o.path[len(root or ''):].lstrip(os.sep).split(os.sep)[:-1] for o in files.files]
-    if not root:
-        up = all(len(o) > 1 and SPLIT_WORD.fullmatch(o[-1]) for o in folders)  # as in pos/train
-        folders = [o[-1 - up:] for o in folders]
-    folders = [o if o and o[0].lower() not in _UNLABELED else [] for o in folders]
-    while len({o[0] for o in folders if o}) == 1 and len({o[1] for o in folders if o[1:]}) > 1:  # one wraps them all
-        folders = [o[1:] for o in folders]
-    return [o[0] if o and o[0].lower() not in _UNLABELED else None for o in folders]
+    holders = {o[-1] for o in folders if not root}
+    split = all(map(SPLIT_WORD.search, holders)) and len(holders) <= len({tuple(o[:-1]) for o in folders})
+    at = 0 if root else -2 if split and len(folders[0]) > 1 else -1  # -2 for pos/train and neg/train
+    return [o[at] if o and o[at].lower() not in _UNLABELED else None for o in folders]
 
 def _read_files(files: Source, root: str | None, with_labels: bool) -> tuple:
     "A text for each file"
     if not with_labels: return files.but(unit='file').table()[0], None
     if not any(names := _classes(files, root)):
-        raise ValueError(f'No file in {files.name} is in the subfolder of a class')
+        raise ValueError(f'No file in {files.name} is in the subfolder of a class. '
+                         "If a class is named like a split, pass a glob such as 'folder/*/*'")
     left = [os.path.basename(o.path) for o, name in zip(files.files, names) if not name]
     report(len(left), f'files in no folder of a class were left out: {left[:3]}')
     return files.but(unit='file', files=list(compress(files.files, names))).table()[0], pa.array(filter(None, names))
@@ -64,12 +63,25 @@ def _read_labeled(source: Any, with_labels: bool, label: Any, reading: dict, by_
     (texts, labels), known = Source(source, label=label, **reading).table(), class_names(source, label)
     return texts, pa.array(named(labels.to_pylist(), known)) if known else labels
 
+# %% ../../nbs/train/17_classification.ipynb #e132a6f1
+def _subfolders(folder: Any) -> list[Path]:
+    entries = os.scandir(root) if (root := folder_of(folder)) else ()
+    return [Path(o) for o in entries if o.is_dir() and not o.name.startswith(('.', '__MACOSX'))]
+
+def _wrapper(source: Any) -> Path | None:
+    inner = _subfolders(source)
+    return next((o for o in inner if (len(inner) == 1 or o.name.lower() in ('train', 'training')) and _subfolders(o)),
+                None)
+
 def _splits(source: Any, valid: Any, reading: dict) -> tuple[Any, Any]:
-    "As `held_apart`, but a folder of classes must stay whole, as its subfolders name them"
+    "As `held_apart`, but keeping the folder whose subfolders name the classes"
+    while (inner := _wrapper(source)) and not named_splits(find_files(source) or []): source = inner
     kept, valid = held_apart(source, valid)
-    cut = kept is not source and folder_of(source) and not named_splits(find_files(source) or [])
-    if cut and Source(kept, format=reading.get('format')).plain:
-        raise ValueError(f'valid={str(valid)!r} lies inside {source}: name the two parts train and valid')
+    if isinstance(kept, list) and folder_of(source) and Source(kept, format=reading.get('format')).plain:
+        if not named_splits(find_files(source) or []):
+            raise ValueError(f'valid={str(valid)!r} lies inside {source}: name the two parts train and valid')
+        if len({o.parent for o in kept}) > 1 and any(map(_subfolders, kept)):
+            raise ValueError(f'The classes could be named above or below {kept[0]}: put train and valid at the top')
     return kept, valid
 
 # %% ../../nbs/train/17_classification.ipynb #45f05724

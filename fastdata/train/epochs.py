@@ -60,6 +60,7 @@ class _Planned:
     seed: int
     agreed: bool  # Whether all ranks are known to have this seed
     epoch: int
+    _stopped = False  # Whether a pass of `epoch` was given up, so that the next is of a new one
     _plans: dict[tuple, Plan]
 
     @property
@@ -91,12 +92,12 @@ class _Planned:
 
     def _order_key(self) -> int | None:
         shuffled = self.shuffle and not self.dataset.ordered
-        return key_of(self.seed, self.epoch * self._follows_epoch, 'order') if shuffled else None
+        return key_of(self.seed, (self.epoch + self._stopped) * self._follows_epoch, 'order') if shuffled else None
 
     def _this_epoch(self) -> _Epoch:
-        task, follows = self.dataset, self._follows_epoch
-        if task.seed is not None: draws = draws_of(task.seed, self.epoch if follows else task.epoch)
-        else: draws = draws_of(self.seed if self.training else key_of(self.seed, 'valid'), self.epoch * follows)
+        task, follows, epoch = self.dataset, self._follows_epoch, self.epoch + self._stopped
+        if task.seed is not None: draws = draws_of(task.seed, epoch if follows else task.epoch)
+        else: draws = draws_of(self.seed if self.training else key_of(self.seed, 'valid'), epoch * follows)
         return _Epoch(task, self.plan, self._order_key(), self.place[0], draws)
 
     def agree(self) -> None:
@@ -127,7 +128,7 @@ class Passes(_Planned):
 
     def __iter__(self) -> Iterator[tuple]:
         if self.training: self.agree()
-        if self.training and self.step > 1 and not self._skip: self.epoch += 1  # the last pass was stopped early
+        self.epoch, self._stopped = self.epoch + self._stopped, False
         self.before_iter()
         epoch = self._passing = self._this_epoch()
         steps = range(self._skip, len(self))
@@ -137,10 +138,14 @@ class Passes(_Planned):
             batches = map(tuple, torch.utils.data.DataLoader(
                 epoch, None, sampler=steps, num_workers=self.fake_l.num_workers, generator=torch.Generator(),  # type: ignore[arg-type]
                 multiprocessing_context=self.multiprocessing_context))
+        number, alone = self.epoch, bool(self.training) and self.place[1] == 1
         for step, batch in zip(steps, batches):
-            self.step = step + 1
+            self.step, self._stopped = step + 1, False
             if self.step == steps.stop: self.epoch, self.step = self.epoch + bool(self.training), 0
-            yield self._finished(batch)
+            try: yield self._finished(batch)
+            except GeneratorExit:
+                if alone and step > steps.start and (self.epoch, self.step) == (number, step + 1): self._stopped = True
+                raise
         self.after_iter()
 
     def one_batch(self) -> tuple:
@@ -156,7 +161,7 @@ class Passes(_Planned):
     def set_epoch(self, epoch: int) -> None:
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
         if whole('epoch', epoch, 0) != self.epoch: self.epoch, self._skip = int(epoch), 0
-        self.step, self.follows = self._skip, self.follows is not False
+        self.step, self._stopped, self.follows = self._skip, False, self.follows is not False
 
 # %% ../../nbs/train/01_epochs.ipynb #de7335e9
 class Resumable(Passes):
@@ -184,5 +189,5 @@ class Resumable(Passes):
         seed, epoch, step = (whole(o, state[o], 0) for o in ('seed', 'epoch', 'step'))
         if step >= len(self): raise ValueError(f'This state is at step {step}, and an epoch has {len(self)}')
         self.seed, self.agreed, self.epoch, self.step, self._skip = seed, True, epoch, step, step
-        self.training = here['training']
+        self.training, self._stopped = here['training'], False
         if self.follows is not False: self.follows = epoch > 0 or None

@@ -67,6 +67,10 @@ class OwnShards(Callback):
         if self.training and self.weighing and not isinstance(self.loss_func, ScoredLoss):
             self.learn.loss_grad = self.loss_grad * rank_weight(self.yb[0])
 
+    def after_train(self) -> None:
+        "All ranks move on from a pass that a callback has cut short"
+        if isinstance(self.dl, Derivable) and self.dl.training and self.dl.step: self.dl.set_epoch(self.dl.epoch + 1)
+
     def before_validate(self) -> None:
         dl = _unwrapped(self.dl)
         self.learn.dl = dl.unsharded() if isinstance(dl, Derivable) and (dl.training or dl.place[1] > 1) else dl

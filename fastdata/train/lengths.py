@@ -36,7 +36,8 @@ def plot_lengths(
     n = len(lens)
     at_random = padding_share(lens, shuffled_range(0, n, n, 0), np.arange(0, n, n // len(starts)))
     ax = ax or subplots(figsize=(6, 3), layout='constrained')[1]
-    ax.hist(lens, min(60, int(np.ptp(lens)) + 1))
+    step = np.ptp(lens) // 60 + 1
+    ax.hist(lens, np.arange(lens.min(), lens.max() + step + 1, step) - 0.5)  # as many lengths in each bin
     for share, style in (50, '--'), (99, ':'):
         mark = np.percentile(lens, share, method='higher')
         ax.axvline(mark, color='black', linestyle=style, label=f'{share}% are at most {mark:,}')
