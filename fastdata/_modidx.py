@@ -81,6 +81,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._edges': ('corpus/core.html#_edges', 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._joined': ('corpus/core.html#_joined', 'fastdata/corpus/core.py'),
+                                      'fastdata.corpus.core._narrowly_joined': ( 'corpus/core.html#_narrowly_joined',
+                                                                                 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._open': ('corpus/core.html#_open', 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core.restore_tokenizer': ( 'corpus/core.html#restore_tokenizer',
                                                                                   'fastdata/corpus/core.py'),

@@ -94,3 +94,11 @@ def test_p37_a_batch_reads_as_little_of_a_large_index_as_of_a_small_one(tmp_path
             LMDataset(stored.split(0.1)[0], 8).batch([0, 5])
         return sum(asked)
     assert 0 < entries_read(100) == entries_read(10_000) < 20
+
+
+@pytest.mark.parametrize(('last', 'dtype'), [(7, 'u1'), (-1, 'i2'), (256, 'u2'), (2**31, 'i8')])
+def test_a_late_row_decides_the_type_of_all(last, dtype):
+    rows = [[200] * 3000] * 200 + [[], [last]]
+    corpus = Corpus.from_seqs(rows)
+    assert (rows_of(corpus), corpus.dtype) == (rows, dtype)
+    with pytest.raises(TypeError, match='Row 202 must'): Corpus.from_seqs([*rows, [0.5]])

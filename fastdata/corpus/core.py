@@ -33,12 +33,24 @@ def _edges(values: Any, end: int, what: str) -> Bounds:
         raise ValueError(f'{what} must rise from 0 to {end}')
     return Bounds.of(edges)
 
-def _joined(rows: list) -> tuple[np.ndarray, np.ndarray]:
+def _joined(rows: list, first: int) -> tuple[np.ndarray, np.ndarray]:
     with suppress(TypeError, ValueError, RuntimeError, IndexError):
         flat, lens = concatenated(rows)
         return integers(flat, 'Rows'), lens
     # One by one, to name a bad row or to join types that do not mix
-    return concatenated([narrowed(integers(o, f'Row {i}'), np.int64) for i, o in enumerate(rows)])
+    return concatenated([narrowed(integers(o, f'Row {i}'), np.int64) for i, o in enumerate(rows, first)])
+
+def _narrowly_joined(rows: list, highest: int) -> tuple[np.ndarray, np.ndarray]:
+    "Join a cacheful of `rows` at a time, so that they are never all held as int64, in a type that holds `highest` too"
+    parts: list = []
+    at, step, lowest = 0, 64, 0
+    while at < len(rows) or not parts:
+        flat, lens = _joined(rows[at:at + step], at)
+        highest, lowest = max(highest, int(flat.max(initial=0))), min(lowest, int(flat.min(initial=0)))
+        parts.append((flat.astype(dtype := token_dtype(highest, lowest), copy=False), lens))
+        at, step = at + step, step * 2**17 // (len(flat) + step) + 1
+    flats, counts = zip(*parts)
+    return np.concatenate(flats, dtype=dtype, casting='unsafe'), np.concatenate(counts)
 
 def restore_tokenizer(description: Any, where: str) -> Any:
     "The tokenizer that a file describes. Only public names of this package can be asked for."
@@ -66,10 +78,8 @@ class Corpus(Parts):
     @classmethod
     def from_seqs(cls, seqs: Iterable, tok: Any = None, docs: Any = None, dtype: Any = None) -> Corpus:
         "A corpus of lists, arrays or tensors of ids, in the narrowest type unless `dtype` is given"
-        flat, lens = _joined(list(seqs))
-        highest = max(int(flat.max(initial=0)), tok.vocab_size - 1 if tok else 0)
-        flat = narrowed(flat, token_dtype(highest, int(flat.min(initial=0))) if dtype is None else dtype)
-        return cls(flat, edges_of(lens), docs, tok)
+        flat, lens = _narrowly_joined(list(seqs), tok.vocab_size - 1 if tok else 0)
+        return cls(flat if dtype is None else narrowed(flat, dtype), edges_of(lens), docs, tok)
 
     @classmethod
     def from_pieces(cls, pieces: Iterable[Piece], dtype: np.dtype, tok: Any, out: str | os.PathLike | None = None,

@@ -76,7 +76,7 @@ class TokenArray(ExtensionArray):
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> TokenArray:
         if isinstance(scalars, cls): return scalars.copy()
-        rows = list(scalars.tolist() if hasattr(scalars, 'isna') else scalars)
+        rows = list(scalars.to_numpy(object) if hasattr(scalars, 'isna') else scalars)
         missing = pd.isna(np.fromiter(rows, object, len(rows)))
         is_lm = getattr(dtype, 'is_lm', not any(type(o).__name__ == 'TensorText' for o in rows[:1]))
         return cls(Corpus.from_seqs([[] if gone else o for o, gone in zip(rows, missing.tolist())]), is_lm, missing)

@@ -50,8 +50,10 @@ class Vocab:
             raise TypeError(f'Tokens must be strings, not {odd[0].__name__}')
         if unk is not None and unk not in self.specials: raise ValueError(f'unk={unk!r} is not among the specials')
         self.unk = unk or next((o for o in SPELLINGS['unk'] if o in self.specials), None)
-        least, special = whole('min_freq', min_freq, 0), set(self.specials)
-        tokens = sorted([o for o, n in self.freqs.items() if n >= least and n and o not in special])
+        least, special = max(whole('min_freq', min_freq, 0), 1), set(self.specials)
+        tokens = sorted(self.freqs if min(self.freqs.values(), default=0) >= least else
+                        [o for o, n in self.freqs.items() if n >= least])
+        if any(o in self.freqs for o in special): tokens = [o for o in tokens if o not in special]
         tokens.sort(key=self.freqs.__getitem__, reverse=True)
         self.itos = self.specials + tokens[:whole_or_none('max_size', max_size, 0)]
         unused = (o for i in count() if (o := f'<unused_{i}>') not in self.freqs and o not in special)

@@ -6,6 +6,7 @@
 __all__ = ['translation_dls']
 
 # %% ../../nbs/train/15_translation.ipynb #3c31207a
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -40,7 +41,8 @@ def _pair_sources(path: Any, exts: Any, train: str, valid: Any, test: Any) -> tu
         folder, path = (folder, folder / train) if folder.is_dir() else (folder.parent, folder)
         def there(stem: Any) -> bool: return stem != path and any(parallel_paths(stem, exts))
         usual = [SPLIT_WORD.sub(o, path.name, 1) for o in VALID_NAMES] + list(VALID_NAMES)
-        if valid is None: valid = next((o for o in usual if there(folder / o)), None)
+        listed = '/'.join(['', *os.listdir(folder)]) if valid is None and folder.is_dir() else ''
+        valid = next((o for o in usual if f'/{o}' in listed and there(folder / o)), valid)
         valid, test = (folder / o if is_path(o) and (there(folder / o) or not there(o)) else o for o in (valid, test))
     else: path, valid = held_apart(path, valid)
     share = 0.1 if valid is None else valid if is_share(valid) else None
