@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from fastdata import ByteTextTokenizer, Corpus, LMDataset
 from fastdata.corpus.bounds import Bounds
+from fastdata.corpus.megatron import Piece
 from fastdata.corpus.stream import read
 
 documents = st.lists(st.lists(st.lists(st.integers(0, 70_000), max_size=5), max_size=3), min_size=2, max_size=8)
@@ -102,3 +103,10 @@ def test_a_late_row_decides_the_type_of_all(last, dtype):
     corpus = Corpus.from_seqs(rows)
     assert (rows_of(corpus), corpus.dtype) == (rows, dtype)
     with pytest.raises(TypeError, match='Row 202 must'): Corpus.from_seqs([*rows, [0.5]])
+
+
+@given(st.lists(st.integers(0, 9), max_size=5), st.integers(0, 30))
+def test_pieces_are_joined_whatever_room_was_guessed(sizes, room):
+    pieces = (Piece(np.full(n, i, np.uint8), np.array([n])) for i, n in enumerate(sizes))
+    corpus = Corpus.from_pieces(pieces, np.dtype('u1'), None, room=room)
+    assert rows_of(corpus) == [[i] * n for i, n in enumerate(sizes)]

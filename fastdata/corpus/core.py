@@ -52,6 +52,17 @@ def _narrowly_joined(rows: list, highest: int) -> tuple[np.ndarray, np.ndarray]:
     flats, counts = zip(*parts)
     return np.concatenate(flats, dtype=dtype, casting='unsafe'), np.concatenate(counts)
 
+def _end_to_end(pieces: Iterable[Piece], dtype: np.dtype, room: int) -> tuple[np.ndarray, list[Piece]]:
+    "The tokens of `pieces`, and the pieces less their tokens. Up to `room` tokens are never held twice."
+    later: list[np.ndarray] = []
+    flat, n, parts = np.empty(room, dtype), 0, []
+    for piece in pieces:
+        if later or n + len(piece.tokens) > room: later.append(piece.tokens)
+        else: flat[n:n + len(piece.tokens)], n = narrowed(piece.tokens, dtype), n + len(piece.tokens)
+        parts.append(piece._replace(tokens=flat[:0]))
+    if not later: return flat[:n], parts or [Piece(flat[:0], np.empty(0, np.int64))]
+    return np.concatenate([flat[:n], *later]) if n or later[1:] else later[0], parts
+
 def restore_tokenizer(description: Any, where: str) -> Any:
     "The tokenizer that a file describes. Only public names of this package can be asked for."
     if description is None: return None
@@ -83,13 +94,13 @@ class Corpus(Parts):
 
     @classmethod
     def from_pieces(cls, pieces: Iterable[Piece], dtype: np.dtype, tok: Any, out: str | os.PathLike | None = None,
-                    key: str | None = None, overwrite: bool = False) -> Corpus:
-        "Join `pieces` in memory, or stream them into a store at `out`"
+                    key: str | None = None, overwrite: bool = False, room: int = 0) -> Corpus:
+        "Join `pieces` in memory, where `room` is a guess at their most tokens, or stream them into a store at `out`"
         if out is not None:
             stored = write_store(prefix := store_prefix(out), pieces, dtype, tok and tok.describe(), key, overwrite)
             return stored_corpus(prefix, stored, tok)
-        parts, docs = list(pieces) or [Piece(np.empty(0, dtype), np.empty(0, np.int64))], None
-        flat, lens = parts[0][:2] if len(parts) == 1 else (np.concatenate([o[i] for o in parts]) for i in (0, 1))
+        flat, parts = _end_to_end(pieces, dtype, room)
+        lens, docs = parts[0].lens if len(parts) == 1 else np.concatenate([o.lens for o in parts]), None
         if any(o.opens is not None for o in parts):
             firsts = edges_of([len(o.lens) for o in parts])
             docs = Bounds.of(np.concatenate([*(o.doc_starts(first) for o, first in zip(parts, firsts)), firsts[-1:]]))

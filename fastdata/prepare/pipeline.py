@@ -22,6 +22,7 @@ from ..common.threads import in_threads
 from ..corpus.core import Corpus, stored_corpus
 from ..corpus.megatron import Piece
 from ..corpus.store import beside, check_ours, open_store, store_lock, store_prefix
+from .files import BLOCK
 from .keys import job_key
 from .shards import shard_folder, sharded_pieces
 from .sources import Source
@@ -73,9 +74,12 @@ def _tokenize(source: Source, tok: Any, prefix: Path | None, key: str | None, ex
         counted = source.texts() if source.repeatable else (texts := list(texts))
         tok = tok.fit(tok.count(o.strings for o in counted))
 
+    size = source.size if len(source.files) < 100 else 0  # Room that stays unused is never touched, and costs nothing
+    room = size * 9 // 8 if BLOCK < size < 2**30 else 0
+
     def joined(pieces: Iterable[Piece]) -> Corpus:
         if progress and (in_notebook() or sys.stderr.isatty()): pieces = _with_bar(pieces, source, tok)
-        return Corpus.from_pieces(_not_empty(pieces, source), tok.dtype, tok, prefix, key, overwrite)
+        return Corpus.from_pieces(_not_empty(pieces, source), tok.dtype, tok, prefix, key, overwrite, room)
 
     def encoded(part: Texts) -> Piece: return tok.encode_piece(*part)
 

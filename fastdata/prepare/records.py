@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from io import BytesIO
+from itertools import chain, islice
 
 import pyarrow as pa
 import pyarrow.json as pj
@@ -51,8 +52,10 @@ def _by_record(file: TextFile, at: int, block: memoryview, fields: Sequence, n_t
 # %% ../../nbs/prepare/05_records.ipynb #8b64f238
 def jsonl_columns(file: TextFile, fields: Sequence, n_text: int, nulls: bool) -> Iterator[list]:
     "The `fields` of a JSON Lines file. The first `n_text` hold text, and may be null if `nulls`."
-    top = replace(file, start=0, stop=None)
-    first = next((o for at, block in top.blocks() for _, o in _records(top, at, block)), None)
+    top, blocks = replace(file, start=0, stop=None), file.blocks()
+    head = list(islice(blocks, 1))  # which nearly always holds the file's first record
+    first = next((o for at, block in chain(head * (not file.start), top.blocks()) for _, o in _records(top, at, block)),
+                 None)
     if first is None: return iter(())
     names = [list(first)[find_column(list(first), o, file.path)] for o in fields]
     schema = pa.schema([(o, pa.int64() if i >= n_text and type(first[o]) is int else pa.large_string())
@@ -66,7 +69,7 @@ def jsonl_columns(file: TextFile, fields: Sequence, n_text: int, nulls: bool) ->
             if not any(o.null_count for o in table.columns): return table.columns
         return _by_record(file, *found, names, n_text, nulls)
 
-    return in_threads(parsed, file.blocks(), THREADS)
+    return in_threads(parsed, chain(head, blocks), THREADS)
 
 # %% ../../nbs/prepare/05_records.ipynb #e4fbeb5b
 def parquet_columns(file: TextFile, fields: Sequence) -> Iterator[list]:

@@ -22,7 +22,7 @@ from .base import Task, as_corpus
 from .causal import causal_keywords
 from .masking import Masker
 from .overflow import documents, fitted
-from .rows import padded, real_length, width_multiple, windows
+from .rows import padded, padded_windows, real_length, width_multiple
 from .showing import runs
 
 # %% ../../nbs/tasks/11_masked.ipynb #0a6b0b43
@@ -95,9 +95,9 @@ class MaskedLMDataset(MaskedTask):
         super().__init__(n, width, tok, seed, seq_len=int(seq_len), **self.masker.options)
 
     def _clean(self, rows: np.ndarray, width: int | None) -> tuple[np.ndarray, np.ndarray]:
-        if self.lens is None: (at, n), width = windows(rows, self.room, self.corpus.n_tokens), self.width
-        else: at, n = self.at[rows], self.sizes[rows]
-        return padded(self.corpus, at, n, None, self.pad_id, width, self.multiple, *self.ends)
+        before, after = self.ends
+        if self.lens is None: return padded_windows(self.corpus, rows, self.pad_id, self.width, before, after)
+        return padded(self.corpus, self.at, self.sizes, rows, self.pad_id, width, self.multiple, before, after)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         x, mask = self._clean(rows, width)
@@ -125,7 +125,8 @@ class JointLMDataset(MaskedLMDataset):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> tuple[np.ndarray, ...]:
         clean, mask = self._clean(rows, width)
-        _two_views(clean, mask, x := buffer(*clean.shape), following := buffer(*clean.shape))
+        out = buffer(2, *clean.shape)
+        _two_views(clean, mask, x := out[0], following := out[1])
         return x, clean, mask, self.masker(x, mask, rows, draws.key), following
 
     def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
