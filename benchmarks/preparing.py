@@ -77,7 +77,7 @@ def store(text):
     pq.write_table(pa.table({'text': paragraphs}), parquet)
     for name, path, read in ('JSON Lines', jsonl, pyarrow.json.read_json), ('Parquet', parquet, pq.read_table):
         race(f'Bytes: {name} to a store', to_store(text, path, tok, text.mb),
-             {"PyArrow's bare read": once(lambda read=read, path=path: read(path), text.mb)}, 'MB/s', 0.5, 9)
+             {"PyArrow's bare read": once(lambda read=read, path=path: read(path), text.mb)}, 'MB/s', 0.5, 41)
     pd.DataFrame({'id': 0, 'text': paragraphs}).to_csv(table := text.tmp / 'a.csv', index=False)
     race('Bytes: CSV to a store', to_store(text, table, tok, text.mb),
          {'limit: `pandas.read_csv` alone': once(lambda: pd.read_csv(table), text.mb)}, 'MB/s')

@@ -74,6 +74,7 @@ def each(f, items):
 def _seconds(jobs):
     "Each job's median seconds for a call, over rounds taken in turn"
     def timed(job):
+        gc.collect(0)  # loaders hold cycles, and keeping them would leave both sides waiting for new memory
         n, start = 0, perf_counter()
         while (elapsed := perf_counter() - start) < 0.01:
             job()
