@@ -104,5 +104,5 @@ def text_loaders(job: Job, source: Any, valid: Any, tok: Any, default_tok: Any, 
     train, make_valid = task(corpora[0], **job.task), partial(task, **job.task | for_valid)
     try: held_out = make_valid(corpora[1])
     except ValueError as e: raise ValueError(f'In the validation split: {e}. See valid=') from None
-    held_out.splits = train.splits = corpora
+    if train.tok is None: held_out.splits = train.splits = corpora
     return job.loaders(train, held_out, reader=partial(_read_test, job, tok, shape, make_valid))
