@@ -10,12 +10,13 @@ import numpy as np
 
 from ..common.arrays import edges_of
 from ..common.kernels import kernel
-from .draws import below, by_length, key_of, shuffle_ties
+from .draws import below, by_length, key_of, shuffle_ties, swap
 
-# %% ../../nbs/order/03_packing.ipynb #a1dacc46
+# %% ../../nbs/order/03_packing.ipynb #0028a032
+_NO_ROW = -1
+
 @kernel
-def _mark(tree: np.ndarray, room: int, value: int) -> None:
-    "Set a leaf of `tree`, in which each node holds the largest leaf below it"
+def _set_leaf(tree: np.ndarray, room: int, value: int) -> None:
     node = len(tree) // 2 + room
     tree[node] = value
     while node > 1:
@@ -24,48 +25,73 @@ def _mark(tree: np.ndarray, room: int, value: int) -> None:
         if tree[node] == largest: break
         tree[node] = largest
 
-# %% ../../nbs/order/03_packing.ipynb #dd6e8a38
+@kernel
+def _least_room(tree: np.ndarray, needed: int) -> int:
+    "The least room of at least `needed` that some row has. There must be such a row."
+    n_leaves = len(tree) // 2
+    node = 1
+    while node < n_leaves:
+        left = 2 * node
+        node = left if tree[left] >= needed else left + 1
+    return node - n_leaves
+
+# %% ../../nbs/order/03_packing.ipynb #2ae2b3a7
 @kernel
 def _best_fit(lens: np.ndarray, width: int) -> np.ndarray:
     "The row for each of the falling `lens`, which are from 1 to `width`"
-    leaves = 1
-    while leaves <= width: leaves *= 2
-    tree, top = np.zeros(2 * leaves, np.int64), np.full(width + 1, -1)
-    under, rows, n_rows = np.empty(len(lens), np.int64), np.empty(len(lens), np.int64), 0
-    for i, n in enumerate(lens):
-        if tree[1] < n: row, room, n_rows = n_rows, width, n_rows + 1
+    n_leaves = 1
+    while n_leaves <= width:
+        n_leaves *= 2
+    tree = np.zeros(2 * n_leaves, np.int64)
+    stack_top = np.full(width + 1, _NO_ROW)  # for each amount of room
+    row_under = np.empty(len(lens), np.int64)  # for each row, the next in its stack
+    rows = np.empty(len(lens), np.int64)
+    n_rows = 0
+    for i, length in enumerate(lens):
+        most_room = tree[1]
+        if most_room < length:
+            row = n_rows
+            room = width
+            n_rows += 1
         else:
-            node = 1
-            while node < leaves: node = 2 * node + (tree[2 * node] < n)
-            room = node - leaves
-            row = top[room]
-            top[room] = under[row]
-            if top[room] < 0: _mark(tree, room, 0)
-        rows[i], room = row, room - n
-        if top[room] < 0: _mark(tree, room, room)
-        under[row], top[room] = top[room], row
+            room = _least_room(tree, length)
+            row = stack_top[room]
+            stack_top[room] = row_under[row]
+            if stack_top[room] == _NO_ROW:
+                _set_leaf(tree, room, 0)
+        rows[i] = row
+        room -= length
+        if stack_top[room] == _NO_ROW:
+            _set_leaf(tree, room, room)
+        row_under[row] = stack_top[room]
+        stack_top[room] = row
     return rows
 
 # %% ../../nbs/order/03_packing.ipynb #afe8dc7d
 @kernel
 def _seats(rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
     "Each document's place when they are listed row by row"
-    seats, free = np.empty_like(rows), edges.copy()
+    seats = np.empty_like(rows)
+    next_free = edges.copy()
     for i, row in enumerate(rows):
-        seats[i] = free[row]
-        free[row] += 1
+        seats[i] = next_free[row]
+        next_free[row] += 1
     return seats
 
 # %% ../../nbs/order/03_packing.ipynb #c8d5ac16
+_REACH = 9  # how far apart in the order of length two documents may be, to trade rows
+
 @kernel
 def _trade(docs: np.ndarray, lens: np.ndarray, rows: np.ndarray, room: np.ndarray, key: int) -> None:
     for i in range(len(docs) - 1):
-        j = min(i + below(key, i, 9), len(docs) - 1)
+        j = min(i + below(key, i, _REACH), len(docs) - 1)
         gain = lens[j] - lens[i]
-        if gain and rows[i] != rows[j] and gain <= room[rows[i]] and -gain <= room[rows[j]]:
+        if gain == 0 or rows[i] == rows[j]: continue
+        if gain <= room[rows[i]] and -gain <= room[rows[j]]:
             room[rows[i]] -= gain
             room[rows[j]] += gain
-            docs[i], docs[j], lens[i], lens[j] = docs[j], docs[i], lens[j], lens[i]
+            swap(docs, i, j)
+            swap(lens, i, j)
 
 # %% ../../nbs/order/03_packing.ipynb #a7bce682
 class Packing:
@@ -76,7 +102,7 @@ class Packing:
         self.docs = by_length(lens)[::-1].copy()
         self.lens = lens[self.docs]
         self.rows = _best_fit(self.lens, width)
-        self.edges = edges_of(np.bincount(self.rows))  # row r holds the seats edges[r] to edges[r + 1]
+        self.edges = edges_of(np.bincount(self.rows))  # row r has the seats edges[r] to edges[r + 1]
         self.seats = _seats(self.rows, self.edges)
         self.room = width - np.bincount(self.rows, self.lens).astype(np.int64)
 
@@ -84,8 +110,9 @@ class Packing:
 
     def epoch(self, key: int) -> np.ndarray:
         "The document in each seat"
-        docs, seated = self.docs.copy(), np.empty_like(self.docs)
+        docs = self.docs.copy()
         shuffle_ties(docs, self.lens, key)
         _trade(docs, self.lens.copy(), self.rows, self.room.copy(), key_of(key, 'trade'))
+        seated = np.empty_like(docs)
         seated[self.seats] = docs
         return seated
