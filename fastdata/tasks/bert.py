@@ -288,5 +288,5 @@ class BertDataset(MaskedTask):
         "Each item as a segment A, with nothing more masked. With `targets`, samples as in training."
         corpus = self._with_masks(items, task_adds_ends=True)
         if targets is not None: return BertDataset(corpus, **self.options)
-        options = self.options | dict(pairs=None, mask_prob=0., short_seq_prob=0.)
+        options: dict[str, Any] = self.options | dict(pairs=None, mask_prob=0., short_seq_prob=0.)
         return BertDataset(corpus, **options).without_targets()

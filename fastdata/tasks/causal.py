@@ -149,7 +149,8 @@ class Pieces(NamedTuple):
     goes_on: np.ndarray  # whether the document has a next token, to be the last target
 
     def take(self, which: np.ndarray) -> 'Pieces':
-        return Pieces(*(column[which] for column in self))
+        return Pieces(self.starts[which], self.lengths[which], self.unscored[which],
+                      self.goes_on[which])
 
 # %% ../../nbs/tasks/04_causal.ipynb #023fe963
 def _completion_starts(corpus: Corpus) -> np.ndarray:
@@ -181,53 +182,53 @@ def _document_pieces(corpus: Corpus, seq_len: int, overflow: DocumentOverflow,
             raise ValueError(f'Every prompt fills its row of {seq_len} tokens: raise seq_len')
     return pieces, n_overflowed
 
-# %% ../../nbs/tasks/04_causal.ipynb #f3c54068
+# %% ../../nbs/tasks/04_causal.ipynb #ee098c25
 @kernel
-def _plan_pieces(pieces: Pieces, counts: np.ndarray, pad: int,
-                 both: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    "Pad x, the first half of `both`, and return the stretches that fill the rest"
-    x = both[0]
+def _place_pieces(lengths: np.ndarray, counts: np.ndarray, pad: int, x: np.ndarray) -> np.ndarray:
+    "Pad `x`, and return the place in it that each piece goes to"
     width = x.shape[1]
-    starts, lengths, places = np.empty((3, 2 * len(pieces.starts)), np.int64)
-    first = n_stretches = 0
+    places = np.empty(len(lengths), np.int64)
+    first = 0
     for i, count in enumerate(counts):
         end = 0
         for k in range(first, first + count):
-            starts[n_stretches] = pieces.starts[k]
-            lengths[n_stretches] = pieces.lengths[k]
-            places[n_stretches] = i * width + end
-            n_stretches += 1
-            end += pieces.lengths[k]
-            if pieces.goes_on[k]:
-                starts[n_stretches] = pieces.starts[k] + pieces.lengths[k]
-                lengths[n_stretches] = 1
-                places[n_stretches] = x.size + i * width + end - 1
-                n_stretches += 1
+            places[k] = i * width + end
+            end += lengths[k]
         if end > width: raise ValueError('A row is longer than the width asked for')
         x[i, end:] = pad
         first += count
-    return starts[:n_stretches], lengths[:n_stretches], places[:n_stretches]
+    return places
 
 @kernel
-def _write_targets(pieces: Pieces, counts: np.ndarray, x: np.ndarray, y: np.ndarray) -> None:
+def _write_targets(pieces: Pieces, counts: np.ndarray, x: np.ndarray,
+                   y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    "Write the targets that are in `x`, and return the stretches of one token that are not"
+    starts, lengths, places = np.ones((3, len(pieces.starts)), np.int64)
+    n_missing = 0
     first = 0
     for i, count in enumerate(counts):
-        start = 0
+        copy_into(y[i], x[i, 1:])
+        end = 0
         for k in range(first, first + count):
-            end = start + pieces.lengths[k]
-            copy_into(y[i, start:], x[i, start + 1:end])
-            if end > start and not pieces.goes_on[k]: y[i, end - 1] = IGNORE
-            y[i, start:start + pieces.unscored[k]] = IGNORE
-            start = end
-        y[i, start:] = IGNORE
+            for j in range(pieces.unscored[k]): y[i, end + j] = IGNORE
+            end += pieces.lengths[k]
+            if pieces.unscored[k] == pieces.lengths[k]: continue
+            y[i, end - 1] = IGNORE
+            if pieces.goes_on[k]:
+                starts[n_missing] = pieces.starts[k] + pieces.lengths[k]
+                places[n_missing] = i * y.shape[1] + end - 1
+                n_missing += 1
+        y[i, end:] = IGNORE
         first += count
+    return starts[:n_missing], lengths[:n_missing], places[:n_missing]
 
 def _rows_of(corpus: Corpus, pieces: Pieces, counts: np.ndarray, width: int, pad: int) -> Arrays:
     "x and y, where row `i` holds the next `counts[i]` of `pieces` end to end"
-    both = buffer(2, len(counts), width)
-    corpus.read_into(both, *_plan_pieces(pieces, counts, pad, both))
-    x, y = both
-    _write_targets(pieces, counts, x, y)
+    x = buffer(len(counts), width)
+    y = buffer(len(counts), width)
+    places = _place_pieces(pieces.lengths, counts, pad, x)
+    corpus.read_into(x, pieces.starts, pieces.lengths, places)
+    corpus.read_into(y, *_write_targets(pieces, counts, x, y))
     return x, y
 
 # %% ../../nbs/tasks/04_causal.ipynb #f7d3c34f
@@ -266,7 +267,7 @@ class DocumentDataset(CausalTask):
         if self._is_cut is not None:  # reported only now, since `items` cuts nothing
             report(self._is_cut[rows].sum(), f'prompts were cut to their last {self.width} tokens')
         width = width or longest(self.lens[rows])
-        one_each = np.ones_like(rows)
+        one_each = np.ones(len(rows), np.int64)
         return _rows_of(self.corpus, self._pieces.take(rows), one_each, width, self.pad_id)
 
     @property
@@ -275,7 +276,7 @@ class DocumentDataset(CausalTask):
         return [from_numpy(self.corpus.stream(start, start + length).astype(np.int64))
                 for start, length in zip(*self.corpus.document_spans())]
 
-# %% ../../nbs/tasks/04_causal.ipynb #cdbaf9de
+# %% ../../nbs/tasks/04_causal.ipynb #19a00c7a
 @kernel
 def _seated_pieces(pieces: Pieces, seated: np.ndarray, edges: np.ndarray,
                    rows: np.ndarray) -> tuple[Pieces, np.ndarray]:
@@ -286,23 +287,25 @@ def _seated_pieces(pieces: Pieces, seated: np.ndarray, edges: np.ndarray,
                    pieces.goes_on[which])
     return found, counts
 
-@kernel
-def _number(positions: np.ndarray, doc_ids: np.ndarray, doc_id: int) -> None:
-    for j in range(len(positions)):
-        positions[j] = j
-        doc_ids[j] = doc_id
+# %% ../../nbs/tasks/04_causal.ipynb #ba8bb9b4
+_BLOCK = 32
 
 @kernel
 def _number_pieces(lengths: np.ndarray, counts: np.ndarray, positions: np.ndarray,
                    doc_ids: np.ndarray) -> None:
+    width = positions.shape[1]
     first = 0
     for i, count in enumerate(counts):
         start = 0
-        for k in range(count):
-            end = start + lengths[first + k]
-            _number(positions[i, start:end], doc_ids[i, start:end], k + 1)
-            start = end
-        _number(positions[i, start:], doc_ids[i, start:], 0)  # the padding
+        for k in range(count + 1):
+            is_padding = k == count
+            length = width - start if is_padding else lengths[first + k]
+            doc_id = 0 if is_padding else k + 1
+            in_blocks = (length + _BLOCK - 1) // _BLOCK * _BLOCK
+            for j in range(min(in_blocks, width - start)):
+                positions[i, np.uint64(start + j)] = j
+                doc_ids[i, np.uint64(start + j)] = doc_id
+            start += length
         first += count
 
 # %% ../../nbs/tasks/04_causal.ipynb #5ad7efd9
@@ -346,6 +349,9 @@ class PackedDataset(CausalTask):
         else:
             pieces, self.n_overflowed = _document_pieces(corpus, seq_len, overflow, prompts)
             self._pieces = pieces if pieces.lengths.all() else pieces.take(pieces.lengths > 0)
+            if not len(self._pieces.starts):
+                raise ValueError(f'Every document that has tokens is longer than {seq_len}: '
+                                 'raise seq_len')
             self._packing = Packing(self._pieces.lengths, seq_len)
             self._seatings: dict[tuple[int, int], np.ndarray] = {}
             n_rows = len(self._packing)
@@ -378,9 +384,10 @@ class PackedDataset(CausalTask):
             x, y = _rows_of(self.corpus, pieces, counts, self.width, self.pad_id)
         else:
             pieces = self._pieces.take(rows)
-            counts = np.ones_like(rows)
+            counts = np.ones(len(rows), np.int64)
             x, y = self._unpacked.build(rows, draws, width)
-        positions, doc_ids = buffer(2, *x.shape, dtype=INT32)
+        positions = buffer(*x.shape, dtype=INT32)
+        doc_ids = buffer(*x.shape, dtype=INT32)
         _number_pieces(pieces.lengths, counts, positions, doc_ids)
         return x, positions, doc_ids, y
 

@@ -301,7 +301,7 @@ class TaggingDataset(Task):
         "A tag for each word of each sentence, from predictions such as `get_preds` gives"
         if len(preds) != self.n:
             raise ValueError(f'There are {self.n:,} rows, and predictions for {len(preds):,}')
-        ids = []
+        ids: list[int] = []
         for row, pred in enumerate(preds):
             at_words = pred[_first_pieces(self._words, row).tolist()]
             ids += (at_words.argmax(-1) if at_words.ndim > 1 else at_words).tolist()

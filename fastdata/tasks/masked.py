@@ -192,7 +192,7 @@ class MaskedLMDataset(MaskedTask):
         "Each item by itself. Without `targets`, only the item's own masks are there to fill in."
         corpus = self._with_masks(items, task_adds_ends=self.n_ends == 2)
         if targets is not None: return type(self)(corpus, layout='texts', **self.options)
-        options = self.options | dict(mask_prob=0.)
+        options: dict[str, Any] = self.options | dict(mask_prob=0.)
         return type(self)(corpus, layout='texts', **options).without_targets()
 
 # %% ../../nbs/tasks/07_masked.ipynb #b493a3bf

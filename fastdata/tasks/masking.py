@@ -117,17 +117,15 @@ def find_units(row: np.ndarray, flags: np.ndarray, work: Work) -> tuple[int, int
     "Start `work` on `row`, with nothing chosen. Returns how many tokens are eligible, and units."
     n_eligible = 0
     n_units = 0
-    after_break = True
+    previous = SPECIAL
     for position in range(len(row)):
         flag = flags_of(row[position], flags)
-        if flag & SPECIAL:
-            after_break = True
-            continue
-        work.eligible[n_eligible] = position
-        work.unit_starts[n_units] = n_eligible  # overwritten, unless a unit does start here
-        if after_break | (flag & STARTS_WORD != 0): n_units += 1
-        n_eligible += 1
-        after_break = flag & ENDS_WORD != 0
+        if not flag & SPECIAL:
+            work.eligible[np.uint64(n_eligible)] = position
+            work.unit_starts[np.uint64(n_units)] = n_eligible  # kept only if a unit starts here
+            n_eligible += 1
+            if (flag & STARTS_WORD) | (previous & (SPECIAL | ENDS_WORD)): n_units += 1
+        previous = flag
     work.unit_starts[n_units] = n_eligible
     work.taken[:n_units] = False
     work.marks[:len(row) + 1] = 0
@@ -169,7 +167,7 @@ def budget_of(rate: float, n_eligible: int, key: int) -> int:
 @kernel
 def _next_unit(order: np.ndarray, n_units: int, turn: int, bits: int) -> int:
     "One step of a Fisher-Yates shuffle, by the high half of `bits`"
-    other = turn + ((bits >> 32 & _LOW_BITS) * (n_units - turn) >> _BITS)
+    other = np.uint64(turn + ((bits >> 32 & _LOW_BITS) * (n_units - turn) >> _BITS))
     unit = order[other]
     order[other] = order[turn]
     return unit

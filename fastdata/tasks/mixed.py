@@ -145,7 +145,8 @@ class MixedDataset(Task):
             if not batch:
                 batch = tuple([buffer(len(rows), *part.shape[1:], dtype=part.dtype)
                                for part in arrays])
-            for whole, part in zip(batch, arrays): whole[group.places] = part
+            for i in range(len(batch)): batch[i][group.places] = arrays[i]
+            del arrays  # so that the next group gets this memory, which the processor has at hand
         return batch
 
     def set_epoch(self, epoch: int) -> None:

@@ -228,10 +228,10 @@ def _deal(row: np.ndarray, marks: np.ndarray, sentinels: np.ndarray, inputs: np.
             n_target += 1
             n_spans += 1
         if marks[j]:
-            target[n_target] = row[j]
+            target[np.uint64(n_target)] = row[j]
             n_target += 1
         else:
-            inputs[n_inputs] = row[j]
+            inputs[np.uint64(n_inputs)] = row[j]
             n_inputs += 1
     return n_inputs, n_target
 
