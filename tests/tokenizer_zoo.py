@@ -3,12 +3,25 @@
 A stand-in has its family's normalizer, pre-tokenizer, model options and added tokens.
 """
 import json
+from contextlib import contextmanager
 from functools import cache
+from io import BytesIO
 from pydoc_data.topics import topics
+from unittest.mock import patch
+
+import pyarrow.compute as pc
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
+from tiktoken import Encoding
+from tiktoken_ext import openai_public
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as splitters
 from tokenizers.trainers import BpeTrainer
+from transformers import AutoTokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from fastdata import HFTokenizer
+from fastdata.tokenizers import engines
 
 SCRIPTS = [
     "It's 3:45pm, and we've paid $1,234.50 for THEY'LL—“quoted” naïve café… etc.",
@@ -47,6 +60,15 @@ O200K = (rf'[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+{CONTRACTIONS}?|'
          r'\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|' + SPACES)
 
 
+TEKKEN = O200K.replace(f'{CONTRACTIONS}?', '').replace('{1,3}', '')
+QWEN3_5 = (CONTRACTIONS + r'|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|'
+           + SPACES)
+DEEPSEEK = [r'\p{N}{1,3}', '[一-龥\u3040-ゟ゠-ヿ]+',
+            '[!"#$%&\'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|'
+            '[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\r\n]*|'
+            '\\s*[\r\n]+|\\s+(?!\\S)|\\s+']
+
+
 def training_texts(text):
     return [*text.split('\n\n'), *SCRIPTS * 30, *['a.\n\nb \n  c\n\n\nd.\n/e'] * 30]
 
@@ -57,10 +79,10 @@ def starting_with(tokenizer, bos):
     return tokenizer
 
 
-def byte_level(text, size, first_step, specials, use_regex=False, **options):
+def byte_level(text, size, first_steps, specials, use_regex=False, **options):
     tokenizer = Tokenizer(models.BPE(**options))
     last_step = splitters.ByteLevel(add_prefix_space=False, use_regex=use_regex)
-    tokenizer.pre_tokenizer = splitters.Sequence([first_step, last_step])
+    tokenizer.pre_tokenizer = splitters.Sequence([*first_steps, last_step])
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = splitters.ByteLevel.alphabet()
     trainer = BpeTrainer(vocab_size=size, initial_alphabet=alphabet, show_progress=False)
@@ -69,8 +91,8 @@ def byte_level(text, size, first_step, specials, use_regex=False, **options):
     return tokenizer
 
 
-def split_by(pattern):
-    return splitters.Split(Regex(pattern), 'isolated')
+def split_by(*patterns):
+    return [splitters.Split(Regex(pattern), 'isolated') for pattern in patterns]
 
 
 def llama3(text, size):
@@ -79,10 +101,30 @@ def llama3(text, size):
     return starting_with(tokenizer, '<|begin_of_text|>')
 
 
-def qwen(text, size):
-    tokenizer = byte_level(text, size, split_by(QWEN), ['<|endoftext|>', '<|im_start|>', '<|im_end|>'])
+def qwen(text, size, pattern=QWEN):
+    specials = ['<|endoftext|>', '<|im_start|>', '<|im_end|>']
+    tokenizer = byte_level(text, size, split_by(pattern), specials)
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_tokens([AddedToken('<tool_call>', normalized=False)])
+    return tokenizer
+
+
+def qwen3_5(text, size):
+    return qwen(text, size, QWEN3_5)
+
+
+def deepseek(text, size):
+    return byte_level(text, size, split_by(*DEEPSEEK), ['<｜end▁of▁sentence｜>'])
+
+
+def tekken(text, size):
+    return byte_level(text, size, split_by(TEKKEN), ['<s>', '</s>'], ignore_merges=True)
+
+
+def prefix_space(text, size):
+    "As RoBERTa is loaded for tagging"
+    tokenizer = byte_level(text, size, [], ['<s>', '</s>'], use_regex=True)
+    tokenizer.pre_tokenizer = splitters.ByteLevel(add_prefix_space=True)
     return tokenizer
 
 
@@ -92,14 +134,14 @@ def gpt_oss(text, size):
 
 def starcoder(text, size):
     digits = splitters.Digits(individual_digits=True)
-    return byte_level(text, size, digits, ['<|endoftext|>'], use_regex=True)
+    return byte_level(text, size, [digits], ['<|endoftext|>'], use_regex=True)
 
 
 def byte_fallback(text, size, specials):
     "BPE as SentencePiece trains it: within words, single digits, runs of spaces, bytes for the rest"
     learner = Tokenizer(models.BPE())
     learner.normalizer = normalizers.Replace(' ', '▁')
-    learner.pre_tokenizer = split_by(r'▁?\p{L}+|\d|▁+(?=▁)|▁?[^▁\s\d\p{L}]+')
+    learner.pre_tokenizer, = split_by(r'▁?\p{L}+|\d|▁+(?=▁)|▁?[^▁\s\d\p{L}]+')
     trainer = BpeTrainer(vocab_size=size, limit_alphabet=size // 12, show_progress=False)
     learner.train_from_iterator([o.replace('\n', ' ') for o in training_texts(text)], trainer)
     learned = json.loads(learner.to_str())['model']
@@ -135,7 +177,8 @@ def gemma(text, size):
     return starting_with(tokenizer, '<bos>')
 
 
-STAND_INS = {o.__name__: o for o in (llama3, qwen, gpt_oss, starcoder, llama2, mistral, gemma)}
+STAND_INS = {o.__name__: o for o in (llama3, qwen, qwen3_5, deepseek, tekken, gpt_oss, starcoder,
+                                     prefix_space, llama2, mistral, gemma)}
 FAMILIES = [*HUB, *STAND_INS]
 
 
@@ -143,10 +186,69 @@ FAMILIES = [*HUB, *STAND_INS]
 def definition(family):
     "The `tokenizer.json` of a family"
     if family in STAND_INS: return STAND_INS[family](ENGLISH, 4000).to_str()
-    from transformers import AutoTokenizer
     return AutoTokenizer.from_pretrained(HUB[family]).backend_tokenizer.to_str()
 
 
 def reference(family):
     "A new `tokenizers.Tokenizer` of a family"
     return Tokenizer.from_str(definition(family))
+
+
+def sentencepiece_model(text=ENGLISH, size=1500, **options):
+    "The bytes of a newly trained `.model` file"
+    model = BytesIO()
+    lines = (line for part in training_texts(text) for line in part.split('\n'))
+    SentencePieceTrainer.train(sentence_iterator=lines, model_writer=model, vocab_size=size,
+                               minloglevel=2, num_threads=1, hard_vocab_limit=False, **options)
+    return model.getvalue()
+
+
+LIKE_LLAMA = dict(model_type='bpe', byte_fallback=True, normalization_rule_name='identity',
+                  remove_extra_whitespaces=False, split_digits=True, allow_whitespace_only_pieces=True)
+
+
+def tiktoken_encoding(name, family):
+    "OpenAI's encoding `name`, with the ranks of a family in place of those that it would download"
+    config = json.loads(definition(family))
+    byte_of = {letter: byte for byte, letter in bytes_to_unicode().items()}
+    ranks = {bytes(map(byte_of.get, token)): i for token, i in config['model']['vocab'].items()
+             if token != '<|endoftext|>'}
+    with patch.object(openai_public, 'load_tiktoken_bpe'):
+        pattern = openai_public.ENCODING_CONSTRUCTORS[name]()['pat_str']
+    return Encoding(name, pat_str=pattern, mergeable_ranks=ranks,
+                    special_tokens={'<|endoftext|>': len(ranks) + 5})
+
+
+OTHER_LIBRARIES = {
+    'r50k': lambda: tiktoken_encoding('r50k_base', 'gpt2'),
+    'cl100k': lambda: tiktoken_encoding('cl100k_base', 'llama3'),
+    'o200k': lambda: tiktoken_encoding('o200k_base', 'gpt_oss'),
+    'llama.model': lambda: SentencePieceProcessor(
+        model_proto=sentencepiece_model(user_defined_symbols=['<tool>'], **LIKE_LLAMA)),
+}
+
+
+@cache
+def pair(family):
+    "Our tokenizer of a family, and a function that gives its own library's ids for a list of texts"
+    theirs = OTHER_LIBRARIES[family]() if family in OTHER_LIBRARIES else reference(family)
+
+    def true_ids(texts):
+        if isinstance(theirs, Encoding): return [theirs.encode(o, allowed_special='all') for o in texts]
+        if isinstance(theirs, SentencePieceProcessor): return theirs.encode(texts)
+        return [o.ids for o in theirs.encode_batch_fast(texts, add_special_tokens=False)]
+
+    return HFTokenizer(theirs), true_ids
+
+
+@contextmanager
+def break_engine(word='fault'):
+    "Within this, gigatoken reads `word` as another one. Worker processes that are forked do too."
+    sound = engines.Gigatoken.encode
+
+    def faulty(self, texts): return sound(self, pc.replace_substring(texts, word, 'other'))
+
+    engines.checked_engine_of.cache_clear()
+    try:
+        with patch.object(engines.Gigatoken, 'encode', faulty): yield
+    finally: engines.checked_engine_of.cache_clear()

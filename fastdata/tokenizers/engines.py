@@ -52,8 +52,8 @@ class Engine:
         "The ids that the library gives `texts`"
         raise NotImplementedError
 
-    def doubts(self, encoded: Encoded) -> np.ndarray:
-        "The places among the ids of `encoded` where the library is known to go wrong"
+    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
+        "The numbers of the `texts` whose ids show one of the library's known faults"
         return np.empty(0, np.int64)
 
     def refuses(self, character: str) -> bool:
@@ -107,9 +107,9 @@ class JsonGigatoken(Gigatoken):
         import gigatoken
         self.backend = gigatoken.Tokenizer.from_json(json.dumps(self.config))
 
-    def doubts(self, encoded: Encoded) -> np.ndarray:
-        if not self.missing: return super().doubts(encoded)
-        return np.flatnonzero(encoded.ids >= self.n_ids)
+    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
+        if not self.missing: return super().doubts(texts, encoded)
+        return encoded.rows_at(np.flatnonzero(encoded.ids >= self.n_ids))
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #7d17e80a
 class DigitsGigatoken(JsonGigatoken):
@@ -206,8 +206,8 @@ class SentencePieceGigatoken(Gigatoken):
         import gigatoken
         self.backend = gigatoken.Tokenizer.from_sentencepiece(self.model.SerializeToString())
 
-    def doubts(self, encoded: Encoded) -> np.ndarray:
-        return np.flatnonzero(self.is_symbol.take(encoded.ids))
+    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
+        return encoded.rows_at(np.flatnonzero(self.is_symbol.take(encoded.ids)))
 
 def _tiktoken_engine(config: dict) -> Engine | None:
     return TiktokenGigatoken(config) if config['pattern'] in _TIKTOKEN_SCHEMES else None
@@ -249,6 +249,8 @@ class UnigramTokie(Tokie):
     def __init__(self, config: dict):
         super().__init__(config)
         self.added_ids = [token['id'] for token in config['added_tokens']]
+        self.unk_id = config['model']['unk_id']
+        self.unk, _ = config['model']['vocab'][self.unk_id]
         self.space_id = [token for token, _ in config['model']['vocab']].index(_SPACE_MARK)
         self.replacements = [step for step in _steps(config['normalizer'])
                              if step['type'] == 'Replace']
@@ -258,12 +260,18 @@ class UnigramTokie(Tokie):
             texts = pc.replace_substring(texts, step['pattern']['String'], step['content'])
         return super().encode(texts)
 
-    def doubts(self, encoded: Encoded) -> np.ndarray:
+    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
         ids, offsets = encoded
         lasts = offsets[offsets > 0] - 1
+        at_end = encoded.rows_at(lasts[ids[lasts] == self.space_id])
         spaces = np.flatnonzero(ids[:-1] == self.space_id)
-        before_added = spaces[np.isin(ids[spaces + 1], self.added_ids)]
-        return np.concatenate([lasts[ids[lasts] == self.space_id], before_added])
+        spaces = spaces[np.isin(ids[spaces + 1], self.added_ids)]
+        is_unk = ids[spaces + 1] == self.unk_id
+        # `▁ <unk>` is right for a word that starts with an unknown character
+        before_unk = np.unique(encoded.rows_at(spaces[is_unk]))
+        spells_unk = pc.match_substring(texts.take(before_unk), self.unk)
+        return np.concatenate([at_end, encoded.rows_at(spaces[~is_unk]),
+                               before_unk[spells_unk.to_numpy(zero_copy_only=False)]])
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #d922e267
 _ALBERT_STEPS = [_replace('``', '"'), _replace("''", '"'),
@@ -284,7 +292,8 @@ def _unigram_engine(config: dict) -> Engine | None:
     marks_every_word = (splitters[-1]['replacement'] == _SPACE_MARK
                         and splitters[-1].get('prepend_scheme') == 'always')
     has_space = any(token == _SPACE_MARK for token, _ in config['model']['vocab'])
-    if not marks_every_word or not has_space or config['model'].get('byte_fallback'): return None
+    has_unk = config['model']['unk_id'] is not None and not config['model'].get('byte_fallback')
+    if not (marks_every_word and has_space and has_unk): return None
     if any(token['normalized'] for token in config['added_tokens']): return None
     return UnigramTokie(config)
 
@@ -416,8 +425,7 @@ class CheckedEngine:
             self._try_characters(sorted(untried))
             worst, _ = _scan(data, offsets, self._verdicts)
         encoded = self.engine.encode(texts)
-        doubted = encoded.offsets.searchsorted(self.engine.doubts(encoded), 'right') - 1
-        worst[doubted] = _REFUSED
+        worst[self.engine.doubts(texts, encoded)] = _REFUSED
         rows = np.flatnonzero(worst != _PROVED)
         if len(rows): encoded = encoded.replacing(rows, self.reference.encode(texts.take(rows)))
         return encoded, rows

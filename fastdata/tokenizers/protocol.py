@@ -41,6 +41,10 @@ class Encoded(NamedTuple):
         "The ids of one text"
         return self.ids[self.offsets[number]:self.offsets[number + 1]].tolist()
 
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        "The number of the text that holds each of `places` among the ids"
+        return self.offsets.searchsorted(places, 'right') - 1
+
     def stretches(self, starts: np.ndarray, stops: np.ndarray) -> 'Encoded':
         "Rows made of the ids from each of `starts` to its stop"
         offsets = edges_of(stops - starts)

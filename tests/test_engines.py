@@ -1,0 +1,183 @@
+"""Each fast engine, with its routing, against the tokenizer's own library.
+
+The tests marked `proof` are exhaustive: run `pytest -m proof` when an engine's version changes.
+"""
+import json
+import os
+import random
+import sys
+import unicodedata
+import warnings
+from pathlib import Path
+
+import pytest
+from tokenizer_zoo import (
+    ENGLISH,
+    FAMILIES,
+    OTHER_LIBRARIES,
+    SCRIPTS,
+    break_engine,
+    definition,
+    pair,
+    reference,
+)
+from tokenizers import AddedToken, Tokenizer
+
+from fastdata import HFTokenizer
+from fastdata.common.strings import as_strings
+from fastdata.tokenizers import engines
+from fastdata.tokenizers.protocol import EngineMismatch
+
+ALL = [*FAMILIES, *OTHER_LIBRARIES]
+CODE_POINTS = [chr(o) for o in range(sys.maxunicode + 1) if unicodedata.category(chr(o)) != 'Cs']
+ASSIGNED = [o for o in CODE_POINTS if unicodedata.category(o) not in ('Cn', 'Co')]
+MARKS = [o for o in ASSIGNED if unicodedata.category(o).startswith('M')]
+SPACES = [o for o in ASSIGNED if o.isspace()] + [*'\u200b\u200d\u2060\ufeff\0\x7f', '\r\n', '  ', '\n\n']
+BITS = ["'s", "'LL", "'", "''", '``', '`', *'./-_#<>▁', '==', 'a', 'Zoo', 'the', 'HTTPServer', '1', '2345',
+        'ſ', 'K', 'É', 'Σ', 'İ', 'ｶ', 'ﾞ', 'Ａ', '™', '½', '٣', '中', '가', '\u1100', '\u1161', '\u11a8', '🙂']
+# None of these is the context in which an engine tries a character for itself
+CONTEXTS = ['@', ' @ ', "@'t", 'The@of', '12@3', '\t@\n@@@', '.@,', '  @é', 'Z\u0301@\u0323', '中@中']
+
+
+def mixed(bits, n, draws, longest=8):
+    return [''.join(draws.choices(bits, k=draws.randint(0, longest))) for _ in range(n)]
+
+
+def awkward(ours, n, seed):
+    "Odd whitespace, added tokens, runs of marks, long words and real text in several scripts"
+    draws = random.Random(seed)
+    added = list(ours.fast_engine.engine.added)
+    added = added[:6] + added[-6:]
+    words = ' '.join(SCRIPTS).split(' ')
+    runs = [draws.choice(['', 'a', 'a ']) + draws.choice('=-_*.0a \n中') * draws.randint(1, 300)
+            + draws.choice(['', 'b', ' b']) for _ in range(n // 10)]
+    return [*mixed(SPACES + BITS, n, draws),
+            *mixed([*added, *added, *' \n\xa0.a1\u0338', *(o[:-1] for o in added[:2])], n, draws),
+            *(o for _ in range(n // 5) for o in mixed(draws.sample(MARKS, 8) + BITS[-16:] + [*' ea'], 5, draws)),
+            *(' '.join(draws.choices(words, k=6)) for _ in range(n // 4)),
+            *mixed(draws.sample(ASSIGNED, n // 4) + BITS * (n // 200), n // 2, draws),
+            *runs, *SCRIPTS, 'ab' * 3000, 'a' + ' ' * 3000 + 'b']
+
+
+def differing(family, texts):
+    "Some of the `texts` for which the engine, with its routing and without its sample, is wrong"
+    ours, true_ids = pair(family)
+    assert ours.fast_engine.ready()
+    encoded, _ = ours.fast_engine._routed(as_strings(texts))
+    wrong = [text for row, (text, ids) in enumerate(zip(texts, true_ids(texts))) if encoded.row(row) != ids]
+    return [ascii(text[:80]) for text in sorted(wrong, key=len)[:10]]
+
+
+@pytest.mark.parametrize('family', ALL)
+def test_awkward_texts_get_the_true_ids(family):
+    draws = random.Random(0)
+    characters = [*CODE_POINTS[:256], *draws.sample(ASSIGNED, 400), *draws.sample(CODE_POINTS, 50)]
+    in_context = [draws.choice(CONTEXTS).replace('@', o) for o in characters for _ in range(3)]
+    assert differing(family, awkward(pair(family)[0], 1000, 0) + in_context) == []
+
+
+@pytest.mark.parametrize('family', ALL)
+def test_the_engine_does_nearly_all_of_an_ordinary_job(family):
+    ours, true_ids = pair(family)
+    texts = [o for o in ENGLISH[:200_000].split('\n\n') if o.strip()]
+    engine = ours.fast_engine
+    texts_before = engine.n_texts
+    referred_before = engine.n_referred
+    assert [o.tolist() for o in ours.encode_batch(texts)] == true_ids(texts)
+    assert engine.n_texts - texts_before == len(texts)
+    assert engine.n_referred - referred_before < len(texts) / 100
+
+
+@pytest.mark.proof
+@pytest.mark.parametrize('family', ALL)
+def test_every_code_point_gets_the_true_ids(family):
+    assert differing(family, [f"a{o}'t" for o in CODE_POINTS]) == []
+    for context in CONTEXTS: assert differing(family, [context.replace('@', o) for o in ASSIGNED]) == []
+
+
+@pytest.mark.proof
+@pytest.mark.parametrize('family', ALL)
+def test_many_awkward_and_real_texts_get_the_true_ids(family):
+    "TEXT may name a further text"
+    assert differing(family, awkward(pair(family)[0], 40_000, 1)) == []
+    text = Path(os.environ['TEXT']).read_text() if os.environ.get('TEXT') else ENGLISH
+    assert differing(family, [*text.split('\n\n'), text[:2_000_000], 'ab' * 100_000]) == []
+
+
+@pytest.mark.parametrize('family', ['gpt2', 'qwen', 'llama2', 'mistral', 'bert', 't5'])
+@pytest.mark.parametrize('flag', ['lstrip', 'rstrip', 'single_word', 'normalized'])
+def test_added_tokens_of_every_kind_get_the_true_ids(family, flag):
+    theirs = reference(family)
+    theirs.add_tokens([AddedToken(o, **{'normalized': False, flag: True}) for o in ('FooBar', '<x>')])
+    texts = mixed(['FooBar', 'foobar', '<x>', *' \n\xa0.aé', 'some words'], 12_000, random.Random(0))
+    with warnings.catch_warnings(action='error', category=RuntimeWarning):
+        ours = HFTokenizer(theirs).encode_batch(texts)
+    assert [o.tolist() for o in ours] == [o.ids for o in theirs.encode_batch(texts, add_special_tokens=False)]
+
+
+def changed(family, part, **changes):
+    config = json.loads(definition(family))
+    config[part] = (config[part] or {}) | changes
+    return Tokenizer.from_str(json.dumps(config))
+
+
+@pytest.mark.parametrize('family, part, changes', [
+    ('gpt2', 'model', dict(dropout=0.1)), ('gpt2', 'normalizer', dict(type='Lowercase')),
+    ('gpt2', 'pre_tokenizer', dict(use_regex=False)), ('bert', 'pre_tokenizer', dict(type='Whitespace')),
+    ('t5', 'normalizer', dict(type='NFKC')), ('llama2', 'model', dict(byte_fallback=False))])
+def test_an_unproved_design_gets_no_engine(family, part, changes):
+    assert not HFTokenizer(changed(family, part, **changes)).may_mismatch
+
+
+@pytest.mark.parametrize('family, part, changes', [
+    ('bert', 'model', dict(max_input_chars_per_word=7)), ('bert', 'normalizer', dict(strip_accents=False)),
+    ('bert', 'normalizer', dict(clean_text=False)), ('bert', 'normalizer', dict(handle_chinese_chars=False)),
+    ('bert-cased', 'normalizer', dict(strip_accents=True)), ('gpt2', 'model', dict(ignore_merges=True)),
+    ('mistral', 'pre_tokenizer', dict(split=True)), ('mistral', 'pre_tokenizer', dict(prepend_scheme='never')),
+    ('mistral', 'pre_tokenizer', dict(prepend_scheme='always'))])
+def test_options_within_a_design_get_the_true_ids(family, part, changes):
+    theirs = changed(family, part, **changes)
+    texts = mixed([*SPACES, *BITS, '<s>', *' '.join(SCRIPTS).split()], 6000, random.Random(0))
+    with warnings.catch_warnings(action='error', category=RuntimeWarning):
+        ours = HFTokenizer(theirs).encode_batch(texts)
+    assert [o.tolist() for o in ours] == [o.ids for o in theirs.encode_batch(texts, add_special_tokens=False)]
+
+
+def test_a_pattern_that_the_engine_refuses_falls_back():
+    theirs = Tokenizer.from_str(definition('llama3').replace('{1,3}', '{1,2}'))
+    ours = HFTokenizer(theirs)
+    assert ours.encode_batch([ENGLISH]).tokens.tolist() == theirs.encode(ENGLISH, add_special_tokens=False).ids
+    assert not ours.may_mismatch
+
+
+def test_a_missing_engine_falls_back(monkeypatch):
+    monkeypatch.setitem(sys.modules, 'tokie', None)
+    engines.checked_engine_of.cache_clear()
+    ours, true_ids = pair('bert')
+    assert not ours.may_mismatch
+    assert [ours.encode_batch([ENGLISH]).tokens.tolist()] == true_ids([ENGLISH])
+    engines.checked_engine_of.cache_clear()
+
+
+FAULTY = [f'Text {i} has a fault in it.' for i in range(10_000)]
+
+
+@pytest.mark.parametrize('texts', [FAULTY, [' '.join(FAULTY)]], ids=['short texts', 'one long text'])
+def test_a_batch_is_redone_when_the_sample_differs(texts):
+    ours, true_ids = pair('gpt2')
+    with break_engine(), pytest.warns(RuntimeWarning, match='gigatoken gave other ids'):
+        assert [o.tolist() for o in ours.encode_batch(texts)] == true_ids(texts)
+
+
+def test_a_piece_raises_when_the_sample_differs():
+    ours, _ = pair('gpt2')
+    with break_engine():
+        assert len(ours.with_reference().encode_piece(as_strings(FAULTY)).lens) == len(FAULTY)
+        with pytest.raises(EngineMismatch, match='has a fault'): ours.encode_piece(as_strings(FAULTY))
+
+
+def test_an_engine_that_fails_its_trial_is_never_used():
+    ours, true_ids = pair('gpt2')
+    with break_engine('The'):
+        assert ours.encode_piece(as_strings([ENGLISH])).tokens.tolist() == true_ids([ENGLISH])[0]
+        assert not ours.may_mismatch
