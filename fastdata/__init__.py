@@ -2,8 +2,10 @@
 
 __version__ = "0.1.0"
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 # The module of each public name
 _PUBLIC = {
@@ -36,25 +38,26 @@ _PUBLIC = {
     'HFTokenizer': 'tokenizers.subwords',
     'Vocab': 'tokenizers.vocab',
     'VocabTokenizer': 'tokenizers.words',
-    'TokenAccumulation': 'train.accumulation',
-    'classification_dls': 'train.classification',
-    'PadCollate': 'train.collate',
-    'MaskTargCallback': 'train.copying',
-    'twin_dls': 'train.copying',
-    'HFModel': 'train.hf',
-    'plot_lengths': 'train.lengths',
-    'BatchDL': 'train.loader',
-    'MaskedAccuracy': 'train.metrics',
-    'TokenLoss': 'train.metrics',
-    'TokenPerplexity': 'train.metrics',
-    'bpc': 'train.metrics',
-    'bert_dls': 'train.pretraining',
-    'lm_dls': 'train.pretraining',
-    'mlm_dls': 'train.pretraining',
-    't5_dls': 'train.pretraining',
-    'ResumeCallback': 'train.resume',
-    'tagging_dls': 'train.tagging',
-    'translation_dls': 'train.translation',
+    'TokenAccumulation': 'learner.accumulation',
+    'classification_dls': 'dls.supervised',
+    'PadCollate': 'loading.collate',
+    'MaskTargCallback': 'learner.callbacks',
+    'twin_dls': 'dls.building',
+    'HFModel': 'hf',
+    'plot_lengths': 'learner.display',
+    'Loader': 'loading.loader',
+    'BatchDL': 'learner.batch_dl',
+    'MaskedAccuracy': 'learner.metrics',
+    'TokenLoss': 'learner.metrics',
+    'TokenPerplexity': 'learner.metrics',
+    'bpc': 'learner.metrics',
+    'bert_dls': 'dls.pretraining',
+    'lm_dls': 'dls.pretraining',
+    'mlm_dls': 'dls.pretraining',
+    't5_dls': 'dls.pretraining',
+    'ResumeCallback': 'learner.resume',
+    'tagging_dls': 'dls.supervised',
+    'translation_dls': 'dls.supervised',
 }
 # Other classes that pickles name as `fastdata.Name`. These names must last as long as the public ones.
 _SAVED = {
@@ -65,6 +68,19 @@ _SAVED = {
     # tasks
 
     # loaders and learners
+    'Tokenizer': 'tokenizers.protocol',
+    'TaskLoaders': 'dls.building',
+    'TextReader': 'dls.running_text',
+    'LabeledReader': 'dls.supervised',
+    'TaggedReader': 'dls.supervised',
+    'PairReader': 'dls.supervised',
+    'OnScored': 'learner.metrics',
+    'ScoredTargets': 'learner.callbacks',
+    'StockEpochs': 'learner.callbacks',
+    'BlockPadding': 'learner.callbacks',
+    'GreedySearch': 'learner.callbacks',
+    'OwnShards': 'learner.batch_dl',
+    'SharedValidation': 'learner.batch_dl',
 }
 __all__ = sorted(_PUBLIC)
 
@@ -82,3 +98,16 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*__all__, '__version__']
+
+
+class _OldModuleNotice:
+    "fastai's `load_learner` hides a missing module behind another error, so this names the cause"
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name in ('fastdata.train', 'fastdata.corpus.parts', 'fastdata.tokenizers.splitting'):
+            warn(f'{name} is gone. If a pickle of fastdata 0.1.0 asks for it, '
+                 'migrate the file with `fastdata upgrade FILE`', stacklevel=1)
+
+
+sys.meta_path.append(_OldModuleNotice)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -26,9 +26,6 @@ from ..common.store_paths import store_prefix
 from .bounds import Bounds, Spans, Stream
 from .megatron import Piece, narrowed, token_dtype
 from .store import Stored, open_store, write_store
-
-if TYPE_CHECKING:
-    from fastdata.tokenizers.protocol import Tokenizer
 
 # %% auto #0
 __all__ = ['SplitBy', 'Corpus', 'restore_tokenizer', 'stored_corpus', 'shared_tokenizer']
@@ -93,7 +90,7 @@ class _Origin(NamedTuple):
     "How to make a corpus again from its store"
     prefix: str
     seal: str
-    own_tok: Tokenizer | None  # The tokenizer that the store gives back, if we hold that one
+    own_tok: fastdata.Tokenizer | None  # The tokenizer that the store gives back, if we hold that one
     steps: tuple[dict, ...] = ()  # The arguments of `Corpus._view` or `Corpus._take`, in order
 
 SplitBy = Literal['documents', 'tokens']
@@ -109,7 +106,7 @@ class Corpus(Saved):
         tokens: ArrayLike,  # All ids, end to end. An array is not copied.
         offsets: ArrayLike,  # Where each sequence starts, then where the last one ends
         docs: ArrayLike | None = None,  # Each document's first sequence, then their number
-        tok: Tokenizer | None = None,  # The tokenizer that made the ids
+        tok: fastdata.Tokenizer | None = None,  # The tokenizer that made the ids
     ):
         flat = integers(tokens, 'tokens')
         storable = np.int64 if flat.dtype in (np.uint32, np.uint64) else flat.dtype
@@ -117,7 +114,7 @@ class Corpus(Saved):
         documents = None if docs is None else _checked_bounds(docs, len(seqs), 'docs')
         self._hold(Stream.of(narrowed(flat, storable)), seqs, documents, tok, origin=None)
 
-    def _hold(self, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: Tokenizer | None,
+    def _hold(self, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: fastdata.Tokenizer | None,
               origin: _Origin | None) -> None:
         self._stream = stream
         self._seqs = seqs
@@ -126,7 +123,7 @@ class Corpus(Saved):
         self._origin = origin
 
     @classmethod
-    def _of(cls, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: Tokenizer | None,
+    def _of(cls, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: fastdata.Tokenizer | None,
             origin: _Origin | None) -> Corpus:
         corpus = cls.__new__(cls)
         corpus._hold(stream, seqs, docs, tok, origin)
@@ -135,14 +132,14 @@ class Corpus(Saved):
     # Making one
 
     @classmethod
-    def from_seqs(cls, seqs: Iterable, tok: Tokenizer | None = None, docs: ArrayLike | None = None,
+    def from_seqs(cls, seqs: Iterable, tok: fastdata.Tokenizer | None = None, docs: ArrayLike | None = None,
                   dtype: DTypeLike | None = None) -> Corpus:
         "A corpus of lists, arrays or tensors of ids, in the narrowest type unless `dtype` is given"
         flat, lens = _join_rows(list(seqs), highest=tok.vocab_size - 1 if tok else 0)
         return cls(flat if dtype is None else narrowed(flat, dtype), edges_of(lens), docs, tok)
 
     @classmethod
-    def from_pieces(cls, pieces: Iterable[Piece], dtype: np.dtype, tok: Tokenizer | None,
+    def from_pieces(cls, pieces: Iterable[Piece], dtype: np.dtype, tok: fastdata.Tokenizer | None,
                     out: str | os.PathLike | None = None, key: str | None = None,
                     overwrite: bool = False, room: int = 0) -> Corpus:
         "Stream `pieces` into a store at `out`, or join them in memory, in `room` tokens if they fit"
@@ -159,7 +156,7 @@ class Corpus(Saved):
         return cls._of(Stream.of(joined.tokens), Bounds.of(edges_of(joined.lens)), docs, tok, None)
 
     @classmethod
-    def open(cls, prefix: str | os.PathLike, tok: Tokenizer | None = None) -> Corpus:
+    def open(cls, prefix: str | os.PathLike, tok: fastdata.Tokenizer | None = None) -> Corpus:
         "Memory-map a store, ours or Megatron's. `tok` replaces the tokenizer saved with it."
         return stored_corpus(store_prefix(prefix), open_store(store_prefix(prefix)), tok)
 
@@ -336,7 +333,7 @@ class Corpus(Saved):
         firsts, counts = self._docs.spans(numbers)
         return self._take(ranges(firsts, counts), edges_of(counts))
 
-    def with_tok(self, tok: Tokenizer | None) -> Corpus:
+    def with_tok(self, tok: fastdata.Tokenizer | None) -> Corpus:
         "The same tokens, to be read with `tok`"
         if tok is self.tok: return self
         return self._of(self._stream, self._seqs, self._docs, tok, self._origin)
@@ -403,7 +400,7 @@ def _picked(key: ArrayLike, n: int) -> np.ndarray:
 # %% ../../nbs/corpus/03_core.ipynb #862302ec
 _STORABLE_TOKENIZERS = 'ByteTextTokenizer', 'VocabTokenizer', 'HFTokenizer'
 
-def restore_tokenizer(description: Any, where: str) -> Tokenizer | None:
+def restore_tokenizer(description: Any, where: str) -> fastdata.Tokenizer | None:
     "The tokenizer that the file `where` describes"
     if description is None: return None
     try:
@@ -413,7 +410,7 @@ def restore_tokenizer(description: Any, where: str) -> Tokenizer | None:
     except (AttributeError, LookupError, TypeError, ValueError) as e:
         raise ValueError(f'The tokenizer in {where} cannot be restored ({e}): pass it as tok=') from e
 
-def stored_corpus(prefix: Path, stored: Stored, tok: Tokenizer | None) -> Corpus:
+def stored_corpus(prefix: Path, stored: Stored, tok: fastdata.Tokenizer | None) -> Corpus:
     "The store that was opened from `prefix`, with `tok` or else its own tokenizer"
     description = stored.meta.get('tokenizer')
     if tok is None:
@@ -424,7 +421,7 @@ def stored_corpus(prefix: Path, stored: Stored, tok: Tokenizer | None) -> Corpus
     origin = _Origin(str(prefix), stored.seal, own_tok)
     return Corpus._of(Stream.of(stored.tokens), stored.seqs, stored.docs, tok, origin)
 
-def shared_tokenizer(toks: Iterable[Tokenizer | None]) -> Tokenizer | None:
+def shared_tokenizer(toks: Iterable[fastdata.Tokenizer | None]) -> fastdata.Tokenizer | None:
     "The first tokenizer among `toks`, after checking that the others give ids the same meanings"
     given = [tok for tok in toks if tok is not None]
     for other in given[1:]:
