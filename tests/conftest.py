@@ -1,5 +1,4 @@
-"""Tests named `test_pNN` pin a fault that users reported in other libraries.
-Those named `test_dNN` pin a defect of Megatron, T5, HanLP, torchtext or rxnn that we must not inherit."""
+"What all tests share"
 import os
 from functools import cache
 

@@ -68,9 +68,11 @@ class Bag(torch.nn.Module):
     "A model for any task: it embeds one input, and gives the logits that the task's targets need"
     def __init__(self, task):
         super().__init__()
-        targets, self.at = task[0][task.n_inp:], int(hasattr(task, 'trg_tok'))
-        self.embed = torch.nn.Embedding(max(task.vocab_size, len(getattr(getattr(task, 'trg_tok', 0), 'itos', ()))), 6)
-        size = getattr(task, 'c', self.embed.num_embeddings)
+        targets = task[0][task.n_inp:]
+        self.at = 0 if task.trg_tok is None else 1
+        n_ids = task.vocab_size if task.trg_tok is None else max(task.vocab_size, task.trg_tok.vocab_size)
+        self.embed = torch.nn.Embedding(n_ids, 6)
+        size = task.c or n_ids
         self.heads = torch.nn.ModuleList(torch.nn.Linear(6, size if o.ndim or len(targets) == 1 else 2)
                                          for o in targets)
         self.per_token = [bool(o.ndim) for o in targets]

@@ -21,7 +21,7 @@ def docs_of(corpus): return [rows_of(corpus)[a:b] for a, b in pairwise(corpus.do
 
 
 @given(documents, st.none() | st.integers(0, 9), st.data())
-def test_d08_d28_a_split_keeps_every_document_whole(docs, seed, data):
+def test_a_split_keeps_every_document_whole(docs, seed, data):
     corpus, n = made(docs), data.draw(st.integers(1, len(docs) - 1))
     train, valid = corpus.split(n, seed)
     assert valid.n_docs == n and sorted(docs_of(train) + docs_of(valid)) == sorted(docs)
@@ -46,7 +46,7 @@ def test_cuts_and_slices_of_any_view_agree_with_lists(docs, scatter, data):
 
 
 @given(documents, documents, st.integers(1, 4))
-def test_p21_joining_equals_writing_all_at_once(tmp_path_factory, a, b, piece):
+def test_joining_equals_writing_all_at_once(tmp_path_factory, a, b, piece):
     tmp = tmp_path_factory.mktemp('join')
     joined = Corpus.concat([made(a).save(tmp / 'a'), made(b)], out=tmp / 'joined')
     assert docs_of(joined) == a + b or not (sum(a, []) and sum(b, []))
@@ -58,14 +58,14 @@ def test_p21_joining_equals_writing_all_at_once(tmp_path_factory, a, b, piece):
 
 @pytest.mark.parametrize('ids, dtype', [([255], 'uint8'), ([65535], 'uint16'), ([65536], 'int32'), ([-100, 5], 'int8'),
                                         ([-100, 65535], 'int32'), ([2**40], 'int64')])
-def test_p19_d02_ids_come_back_exactly_or_are_refused(tmp_path, ids, dtype):
+def test_ids_come_back_exactly_or_are_refused(tmp_path, ids, dtype):
     stored = Corpus.from_seqs([ids]).save(tmp_path / 'a')
     assert (stored.dtype, stored[0].tolist()) == (dtype, ids)
     if not np.can_cast(dtype, 'uint16'):
         with pytest.raises(ValueError, match='does not fit in uint16'): Corpus.from_seqs([ids], dtype='uint16')
 
 
-def test_p20_offsets_are_64_bit_whatever_the_lengths_are():
+def test_offsets_are_64_bit_whatever_the_lengths_are():
     sizes = np.full(3, 2**30, np.int32)
     bounds = Bounds(np.arange(3) * 2**31, 3 * 2**31, 0, 3 * 2**30, 1, sizes)
     assert bounds.edges().tolist() == [0, 2**30, 2**31, 3 * 2**30]
@@ -85,7 +85,7 @@ def test_corpora_of_different_tokenizers_are_not_joined():
     with pytest.raises(ValueError, match='different tokenizers'): Corpus.concat([a, b])
 
 
-def test_p37_a_batch_reads_as_little_of_a_large_index_as_of_a_small_one(tmp_path, monkeypatch):
+def test_a_batch_reads_as_little_of_a_large_index_as_of_a_small_one(tmp_path, monkeypatch):
     def entries_read(n):
         Corpus(np.zeros(20 * n, np.uint8), np.arange(n + 1) * 20).save(tmp_path / str(n))
         stored, asked = Corpus.open(tmp_path / str(n)), []

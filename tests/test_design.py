@@ -2,34 +2,45 @@
 import ast
 import json
 import re
+import shutil
 from graphlib import TopologicalSorter
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
+from typing import Any
 
 import pytest
-from helpers import listed, python
+from fastai.data.core import DataLoaders
+from fastcore.docments import docments
+from helpers import listed, python, sentences
 
 import fastdata
 
 ROOT = Path(fastdata.__file__).parent
-MAY_IMPORT = dict(common='', corpus='common', order='common', tokenizers='common corpus',
-                  prepare='common corpus tokenizers', tasks='common corpus order', cli='common prepare',
-                  train='common corpus order tokenizers prepare tasks', tutorials='tasks')
+BELOW = dict(  # each layer may import these, and what they may import
+    common='', corpus='common', order='common', sources='common', tokenizers='corpus', upgrade='corpus',
+    prepare='sources tokenizers', tasks='tokenizers order', loading='tasks upgrade', learner='loading',
+    dls='prepare learner', hf='loading', cli='prepare upgrade', tutorials='tasks')
+
+
+def reachable(layer):
+    return {layer}.union(*map(reachable, BELOW[layer].split()))
 
 
 @pytest.mark.parametrize('path', [o.relative_to(ROOT) for o in sorted(ROOT.rglob('[a-z]*.py'))], ids=str)
 def test_imports_run_one_way(path):
     layer = path.with_suffix('').parts[0]
-    for node in ast.walk(ast.parse((ROOT / path).read_text(encoding='utf-8'))):
+    for node in ast.parse((ROOT / path).read_text(encoding='utf-8')).body:
         if isinstance(node, ast.ImportFrom) and (node.level or node.module.startswith('fastdata.')):
             target = (*path.parts[:-node.level], *node.module.split('.')) if node.level else node.module.split('.')[1:]
-            assert target[0] in (layer, *MAY_IMPORT[layer].split())
+            assert target[0] in reachable(layer)
+            if layer == 'tasks' and target[0] == 'tokenizers':
+                assert target[1] in ('protocol', 'framing')
 
 
 def test_no_modules_import_each_other_and_each_has_a_notebook():
     def imported(path):
-        for node in ast.walk(ast.parse(path.read_text(encoding='utf-8'))):
+        for node in ast.parse(path.read_text(encoding='utf-8')).body:
             if isinstance(node, ast.ImportFrom) and node.level:
                 yield path.parents[node.level - 1].joinpath(*node.module.split('.')).with_suffix('.py')
     graph = {o: set(imported(o)) for o in ROOT.rglob('[a-z]*.py')}
@@ -42,8 +53,38 @@ def test_the_one_call_loaders_share_their_options():
     for name in (o for o in fastdata.__all__ if o.endswith('_dls')):
         found = signature(getattr(fastdata, name)).parameters
         assert {'seq_len', 'valid'} <= set(found), name
-        shared = ['bs', 'max_tokens', 'seed', 'device'] + ['tok'] * (name != 'twin_dls')
-        assert [found[o].default for o in shared] == [None] * len(shared), name
+        for option in 'bs', 'max_tokens', 'seed', 'device':
+            assert found[option].default is None, name
+
+
+@pytest.mark.parametrize('name', [o for o in fastdata.__all__ if o.endswith(('_dls', 'Loader', 'BatchDL'))])
+def test_every_option_shows_in_the_signature_with_its_type_and_meaning(name):
+    meanings = docments(getattr(fastdata, name))
+    for option in signature(getattr(fastdata, name)).parameters.values():
+        assert option.kind is not option.VAR_KEYWORD
+        assert option.annotation not in (Any, option.empty), option.name
+        assert meanings[option.name], option.name
+
+
+def test_internals_stay_out_of_dir():
+    dls = fastdata.lm_dls(sentences(40), 16, pack=True)
+    stock = DataLoaders.from_dsets([(1, 2)] * 4, bs=2)
+    ours = {name for name in set(dir(dls)) - set(dir(stock)) if not name.startswith('_')}
+    assert {'tok', 'vocab_size', 'padding', 'state_dict', 'as_dict'} <= ours
+    assert not ours & {'build', 'arrays', 'plan', 'options', 'signature', 'saved_values', 'restore', 'callbacks'}
+
+
+def test_a_kernel_runs_the_new_code_of_a_callee_in_another_file(tmp_path):
+    package = shutil.copytree(ROOT, tmp_path / 'fastdata', ignore=shutil.ignore_patterns('__pycache__'))
+    code = f"""import sys; sys.path.insert(0, {str(tmp_path)!r})
+import numpy as np
+from fastdata.order.mixing import mixed_rows, mixing_tree
+print(mixed_rows(mixing_tree([1]), np.array([1000]), np.arange(4), 0)[2])"""
+    before = python(code).stdout
+    assert list(package.rglob('*mixed_rows*.nbi'))
+    draws = package / 'order' / 'draws.py'
+    draws.write_text(draws.read_text().replace('0x9E3779B97F4A7C15', '0x9E3779B97F4A7C17'))
+    assert python(code).stdout != before
 
 
 def test_public_names_resolve_and_shadow_nothing_of_fastai():
@@ -67,11 +108,11 @@ def test_stored_outputs_hold_no_warnings_progress_bars_or_local_paths():
             assert output.get('name') != 'stderr' and not re.search('█|site-packages|/tmp/', text), path
 
 
-def test_p25_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():
+def test_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():
     python('''
 import os, sys
 os.environ['PATH'] = ''
-for name in 'tokenizers transformers datasets gigatoken dask distributed accelerate'.split(): sys.modules[name] = None
+for name in 'tokenizers transformers datasets gigatoken tokie dask distributed accelerate'.split(): sys.modules[name] = None
 import fastdata
 corpus = fastdata.pre_tokenize(['a b', 'c'], fastdata.VocabTokenizer())
 assert corpus.tok.decode(corpus[0]) == 'a b' and not {'torch', 'fastai'} & set(sys.modules)

@@ -54,7 +54,7 @@ def quiet(learn):
 
 
 @pytest.mark.parametrize('name', LOADERS)
-def test_p39_a_learner_does_everything_and_its_export_holds_no_data(tmp_path, capsys, name):
+def test_a_learner_does_everything_and_its_export_holds_no_data(tmp_path, capsys, name):
     dls, item = LOADERS[name](80), [0, 5, 6, 7, 0, 5] if name == 'twin' else TEXT
     learn = quiet(Learner(dls, Bag(dls.train_ds), path=tmp_path,
                           metrics=[fd.MaskedAccuracy, fd.TokenPerplexity, fd.bpc]))
@@ -77,7 +77,7 @@ def test_p39_a_learner_does_everything_and_its_export_holds_no_data(tmp_path, ca
 
 
 @pytest.mark.parametrize('make', TASKS.values(), ids=TASKS)
-def test_p28_the_validation_loss_is_that_of_one_large_batch(make):
+def test_the_validation_loss_is_that_of_one_large_batch(make):
     task = make()
     task.seed, model = 0, Bag(task)
     batch = everything(task)
@@ -93,7 +93,7 @@ class Length(torch.nn.Linear):
 
 @pytest.mark.parametrize('options', [{}, dict(shuffle=True), dict(shuffle=True, drop_last=True), dict(max_tokens=8),
                                      dict(sort=True, rank=1, world_size=2)])
-def test_p29_predictions_come_in_input_order(options):
+def test_predictions_come_in_input_order(options):
     lens = [2, 5, 1, 7, 3]
     dl = fd.BatchDL(fd.LabeledDataset(TOK.encode_batch(['x' * n for n in lens]), lens), 2, **options)
     learn = Learner(DataLoaders(dl, dl), Length(1, 1))
@@ -102,7 +102,7 @@ def test_p29_predictions_come_in_input_order(options):
         list(dl)
 
 
-def test_p13_nothing_to_score_is_not_nan_under_fastais_own_loss():
+def test_nothing_to_score_is_not_nan_under_fastais_own_loss():
     task = fd.DocumentDataset(fd.Corpus.from_seqs([[1], [1, 2, 3]]), 4)
     learn = quiet(Learner(DataLoaders(fd.BatchDL(task, 1), fd.BatchDL(task, 1)), Bag(task), CrossEntropyLossFlat()))
     learn.fit(2)
@@ -174,7 +174,7 @@ class CpuHalf(MixedPrecision):
 
 @pytest.mark.parametrize('half', [False, True])
 @pytest.mark.parametrize('name', ['documents', 'masked texts', 'pairs', 'labeled', 'bert', 'joint'])
-def test_p28_accumulating_gives_the_gradient_of_one_large_batch(name, half):
+def test_accumulating_gives_the_gradient_of_one_large_batch(name, half):
     task, model = TASKS[name](), Bag(TASKS[name]())
 
     def change(bs, *cbs):
@@ -290,3 +290,29 @@ def test_epochs_that_a_callback_cuts_short_are_all_different(world):
     watch = Callback(before_batch=lambda cb: cb.training and seen.append(str(cb.x.tolist())))
     quiet(Learner(dls, Bag(dls.train_ds), cbs=[ShortEpochCallback(0.05), watch])).fit(3)
     assert len(set(seen)) == len(seen) >= 9 and dls.train.epoch == 3
+
+
+@pytest.mark.parametrize('name', ['lm', 'texts', 'packed', 't5'])
+def test_a_test_set_without_labels_gets_no_score(name):
+    dls = LOADERS[name](80)
+    learn = quiet(Learner(dls, Bag(dls.train_ds), metrics=fd.bpc))
+    assert list(learn.validate(dl=dls.test_dl(sentences(20)))) == [None, None]
+    assert None not in learn.validate(dl=dls.test_dl(sentences(20), with_labels=True))
+
+
+def test_training_needs_no_validation_set():
+    dls = fd.classification_dls(sentences(40), label=[0, 1] * 20, valid=0, bs=8)
+    learn = quiet(Learner(dls, Bag(dls.train_ds)))
+    learn.fit(1)
+    assert len(dls.train_ds) == 40
+    assert learn.final_record[1] is None
+    assert learn.predict(TEXT)[0] in (0, 1)
+
+
+def test_the_stock_route_is_set_up_without_any_import_of_ours_for_fastai():
+    python('''
+from fastai.text.all import DataLoaders, Learner, nn
+from fastdata import TwinSequence
+dls = DataLoaders.from_dsets(TwinSequence(8, 4), TwinSequence(8, 4), bs=4, num_workers=0)
+assert Learner(dls, nn.Embedding(128, 128)).scored_targets
+''')

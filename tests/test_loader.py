@@ -2,6 +2,7 @@
 import gc
 import json
 import multiprocessing
+import pickle
 from itertools import islice
 
 import numpy as np
@@ -42,13 +43,13 @@ def test_one_row_stock_loaders_and_whole_batches_agree(make):
 
 @every_task
 @every_limit
-def test_p33_workers_change_nothing(make, limit):
+def test_workers_change_nothing(make, limit):
     alone, forked = (fd.BatchDL(make(), shuffle=True, seed=1, num_workers=n, **limit) for n in (0, 2))
     first, second = epochs(alone)
     assert [first, second] == epochs(forked) and first != second and len(first) == len(second) == len(alone)
 
 
-def test_p33_spawned_workers_change_nothing():
+def test_spawned_workers_change_nothing():
     for name in 'mixed packed', 'masked texts':
         options = dict(dataset=TASKS[name](), bs=4, shuffle=True, seed=1)
         spawned = fd.BatchDL(**options, num_workers=2, multiprocessing_context='spawn')
@@ -58,7 +59,7 @@ def test_p33_spawned_workers_change_nothing():
 
 @every_task
 @every_limit
-def test_p34_resuming_at_every_step_gives_the_unbroken_run(make, limit):
+def test_resuming_at_every_step_gives_the_unbroken_run(make, limit):
     task = make()
     def loader(**options): return fd.BatchDL(task, shuffle=True, **limit, **options)
     dl, run, states = loader(), [], []
@@ -78,7 +79,7 @@ def test_p34_resuming_at_every_step_gives_the_unbroken_run(make, limit):
         assert rest == run[done:]
 
 
-def test_p34_a_state_taken_under_workers_resumes_in_a_new_process_without_replay():
+def test_a_state_taken_under_workers_resumes_in_a_new_process_without_replay():
     dl = fd.BatchDL(TASKS['bert'](), 4, shuffle=True, num_workers=2)
     batches = iter(dl)
     next(batches), next(batches)
@@ -96,7 +97,7 @@ print(json.dumps([helpers.listed(dl), len(built)]))'''
 @every_task
 @every_limit
 @pytest.mark.parametrize('world', [2, 5])
-def test_p24_p30_p31_ranks_step_together_and_see_each_row_once(make, limit, world):
+def test_ranks_step_together_and_see_each_row_once(make, limit, world):
     task = make()
     ranks = [fd.BatchDL(task, shuffle=True, seed=1, rank=i, world_size=world, **limit) for i in range(world)]
     alone = fd.BatchDL(task, shuffle=True, seed=1, **limit | dict(bs=limit['bs'] and limit['bs'] * world))
@@ -108,7 +109,7 @@ def test_p24_p30_p31_ranks_step_together_and_see_each_row_once(make, limit, worl
         else: assert all(batch[0].numel() <= 130 for step in steps for batch in step)
 
 
-def test_p32_streams_continue_on_each_rank():
+def test_streams_continue_on_each_rank():
     data = fd.Corpus.from_seqs([range(65)])
     ranks = [fd.BatchDL(fd.LMDataset(data, 4, streams=4), 2, shuffle=True, rank=i, world_size=2) for i in (0, 1)]
     x = torch.cat([torch.cat([x for x, _ in dl], 1) for dl in ranks])
@@ -117,7 +118,7 @@ def test_p32_streams_continue_on_each_rank():
 
 
 @pytest.mark.parametrize('name', ['masked', 'masked texts', 'mixed'])
-def test_p35_a_state_moves_between_world_sizes(name):
+def test_a_state_moves_between_world_sizes(name):
     def ranks(n): return [fd.BatchDL(TASKS[name](), 4 // n, shuffle=True, rank=i, world_size=n) for i in range(n)]
     def steps(loaders): return [scored(loaders[0].dataset, o) for o in zip(*loaders)]
     saved = ranks(2)
@@ -129,7 +130,7 @@ def test_p35_a_state_moves_between_world_sizes(name):
         assert steps(loaders) == rest
 
 
-def test_p35_a_state_from_other_data_or_options_is_refused():
+def test_a_state_from_other_data_or_options_is_refused():
     state, tokens = fd.BatchDL(fd.MaskedLMDataset(corpus(), 24), 4).state_dict(), corpus().tokens.copy()
     tokens[500] += 1
     edited = fd.Corpus(tokens, corpus().offsets, corpus().docs, TOK)
@@ -172,7 +173,7 @@ def _grows(task, sender):
     sender.send(process.memory_full_info().uss - before)
 
 
-def test_p36_a_forked_reader_copies_nothing():
+def test_a_forked_reader_copies_nothing():
     task = fd.DocumentDataset(fd.Corpus(np.ones(4_000_000, np.int64), np.arange(200_001) * 20), 32)
     task[0]
     receiver, sender = multiprocessing.Pipe()
@@ -185,7 +186,7 @@ class Marked(ItemTransform):
     def encodes(self, batch): return (batch[0] + 1000, *batch[1:])
 
 
-def test_p40_every_derived_loader_keeps_the_settings():
+def test_every_derived_loader_keeps_the_settings():
     tok, texts = fd.VocabTokenizer(specials=['<unk>', '<eos>', '<pad>']), sentences(60)
     dls = fd.classification_dls(texts, tok, label=[0, 1] * 30, valid=0.5, max_tokens=30, after_batch=Marked())
     stock = DataLoaders.from_dsets(dls.train_ds, dls.valid_ds, dl_type=fd.BatchDL, max_tokens=30, after_batch=Marked())
@@ -275,3 +276,118 @@ def test_drop_last_alone_does_not_make_a_loader_one_for_validation():
 def test_validation_masks_are_the_same_on_every_route():
     dls = fd.mlm_dls(corpus(90), 24)
     assert listed([dls.valid_ds[1]]) == listed([dls.valid_ds[1]]) == listed([[o[1] for o in dls.valid.one_batch()]])
+
+
+@every_task
+@every_limit
+def test_batch_dl_gives_the_batches_of_its_loader(make, limit):
+    options = dict(limit, shuffle=True, seed=2, rank=1, world_size=2)
+    assert epochs(fd.Loader(make(), **options)) == epochs(fd.BatchDL(make(), **options))
+
+
+@pytest.mark.parametrize('name', ['masked texts', 'masked', 'mixed pairs'])
+@pytest.mark.parametrize('before, after', [(2, 1), (1, 3), (3, 2)])
+def test_a_run_under_a_budget_resumes_on_another_number_of_ranks(name, before, after):
+    task = TASKS[name]()
+
+    def ranks(n):
+        return [fd.Loader(task, None, 100, shuffle=True, rank=i, world_size=n) for i in range(n)]
+
+    def in_step_order(loaders):
+        return scored(task, [batch for step in zip(*loaders, strict=True) for batch in step])
+
+    saved = ranks(before)
+    running = [iter(loader) for loader in saved]
+    for batches in running:
+        next(batches)
+    resumed = ranks(after)
+    for loader in resumed:
+        loader.load_state_dict(saved[0].state_dict())
+    assert resumed[0].step + len(list(resumed[0].plan.steps(resumed[0].position.done))) == len(resumed[0])
+    assert in_step_order(resumed) == in_step_order(running)
+    assert in_step_order(resumed) == in_step_order(saved)
+
+
+def test_a_look_at_a_resumed_loader_keeps_its_place():
+    running, resumed = (fd.Loader(TASKS['twin'](), 4, shuffle=True) for _ in range(2))
+    batches = iter(running)
+    next(batches), next(batches)
+    resumed.load_state_dict(running.state_dict())
+    next(iter(resumed))
+    assert listed(resumed) == listed(batches)
+
+
+class ListLabels(fd.Task):
+    "A user's task that declares nothing"
+    vocab_size = 9
+
+    def __init__(self, labels):
+        self.labels = labels
+        super().__init__(len(labels), 1)
+
+    def build(self, rows, draws, width):
+        return rows[:, None] % 9, np.array([[len(self.labels[row])] for row in rows])
+
+
+def test_a_users_task_is_known_by_its_labels_and_exported_without_them():
+    labels = ['secret', 'b', 'cc'] * 4
+    state = fd.Loader(ListLabels(labels), 4).state_dict()
+    fd.Loader(ListLabels(list(labels)), 4).load_state_dict(state)
+    with pytest.raises(ValueError, match='data was'):
+        fd.Loader(ListLabels(['other', *labels[1:]]), 4).load_state_dict(state)
+    assert b'secret' not in pickle.dumps(DataLoaders(fd.BatchDL(ListLabels(labels))).new_empty())
+
+
+def test_a_pickled_loader_goes_on_from_its_epoch():
+    loader = fd.Loader(TASKS['masked texts'](), 4, shuffle=True)
+    list(loader)
+    assert listed(pickle.loads(pickle.dumps(loader))) == listed(loader)
+
+
+def test_loaders_and_tasks_work_without_fastai():
+    python('''
+import sys
+sys.modules['fastai'] = None
+import fastdata, helpers
+for make in helpers.TASKS.values():
+    task = make()
+    loader = fastdata.Loader(task, 4, shuffle=True)
+    model = helpers.Bag(task)
+    for batch in loader:
+        loader.loss_func(model(*batch[:task.n_inp]), *batch[task.n_inp:]).backward()
+    loader.load_state_dict(loader.state_dict())
+    assert task.decode(task[0])[0]
+''')
+
+
+@pytest.mark.filterwarnings('ignore')
+def test_lightning_sees_each_batch_once_and_resumes_in_mid_epoch(tmp_path):
+    import lightning
+
+    class Module(lightning.LightningModule):
+        def __init__(self, stop_after=None):
+            super().__init__()
+            self.embed = torch.nn.Embedding(128, 128)
+            self.seen = []
+            self.stop_after = stop_after
+
+        def training_step(self, batch, _):
+            if len(self.seen) == self.stop_after: raise InterruptedError
+            self.seen += listed([batch])
+            return fd.ScoredLoss()(self.embed(batch[0]), batch[1])
+
+        def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
+
+    def loader(): return fd.Loader(TASKS['twin'](), 8, shuffle=True, seed=0)
+
+    def fit(module, **options):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, 'run', every_n_train_steps=1,
+                                                            enable_version_counter=False)
+        lightning.Trainer(max_epochs=3, accelerator='cpu', logger=False, callbacks=saver,
+                          enable_progress_bar=False, enable_model_summary=False).fit(module, loader(), **options)
+
+    first, second = Module(stop_after=7), Module()
+    with pytest.raises(InterruptedError):
+        fit(first)
+    fit(second, ckpt_path=tmp_path / 'run.ckpt')
+    assert first.seen + second.seen == sum(epochs(loader(), 3), [])

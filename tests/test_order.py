@@ -29,7 +29,7 @@ def test_neighbours_in_a_shuffle_are_independent(n):
 
 
 @given(lengths, st.none() | st.integers(1, 9), st.integers(64, 300), st.sampled_from([1, 8]), st.integers(0, 9))
-def test_p26_d16_d17_every_row_comes_once_within_both_limits(lens, bs, budget, multiple, seed):
+def test_every_row_comes_once_within_both_limits(lens, bs, budget, multiple, seed):
     sampler = BucketSampler(lens, bs, budget, True, seed, multiple)
     for _ in range(3):
         batches = list(sampler)
@@ -41,7 +41,7 @@ def test_p26_d16_d17_every_row_comes_once_within_both_limits(lens, bs, budget, m
 
 @pytest.mark.parametrize('lens', [np.arange(100, 356), np.arange(256) % 5 + 1])
 @pytest.mark.parametrize('limit', [dict(bs=8), dict(max_tokens=2000)])
-def test_p27_d15_d23_membership_and_order_change_and_follow_the_seed(lens, limit):
+def test_membership_and_order_change_and_follow_the_seed(lens, limit):
     if lens.max() == 5 and 'max_tokens' in limit: limit = dict(max_tokens=40)
     a, b, c = (BucketSampler(lens, shuffle=True, seed=seed, **limit) for seed in (1, 1, 2))
     first, second = list(a), list(a)
@@ -52,11 +52,11 @@ def test_p27_d15_d23_membership_and_order_change_and_follow_the_seed(lens, limit
     assert lens.sum() > 0.9 * sum(lens[o].max() * len(o) for o in first)
 
 
-def test_d23_no_rows_are_no_batches():
+def test_no_rows_are_no_batches():
     assert list(BucketSampler([], 4, shuffle=True)) == []
 
 
-def test_d18_d19_collating_keeps_floats_and_leaves_the_rows_alone():
+def test_collating_keeps_floats_and_leaves_the_rows_alone():
     rows = [dict(a_score=[0.5], tag=[0], nested=[[1], []]), dict(a_score=[1, 2.5], tag=[], nested=[[2, 3]])]
     before = repr(rows)
     batch = PadCollate(dict(tag=-100, nested=7))(rows)
