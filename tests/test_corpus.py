@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from fastdata import ByteTextTokenizer, Corpus, LMDataset
 from fastdata.corpus.bounds import Bounds
 from fastdata.corpus.megatron import Piece
-from fastdata.corpus.stream import read
 
 documents = st.lists(st.lists(st.lists(st.integers(0, 70_000), max_size=5), max_size=3), min_size=2, max_size=8)
 
@@ -28,7 +27,7 @@ def test_a_split_keeps_every_document_whole(docs, seed, data):
     assert seed is not None or docs_of(train) + docs_of(valid) == docs
     for part in train, valid:
         assert part.tokens.tolist() == sum(rows_of(part), [])
-        assert not part.n_tokens or np.shares_memory(part.flat, corpus.flat)
+        assert not part.n_tokens or np.shares_memory(max(part, key=len), corpus.tokens)
         assert docs_of(pickle.loads(pickle.dumps(part))) == docs_of(part)
 
 
@@ -67,7 +66,7 @@ def test_ids_come_back_exactly_or_are_refused(tmp_path, ids, dtype):
 
 def test_offsets_are_64_bit_whatever_the_lengths_are():
     sizes = np.full(3, 2**30, np.int32)
-    bounds = Bounds(np.arange(3) * 2**31, 3 * 2**31, 0, 3 * 2**30, 1, sizes)
+    bounds = Bounds(np.arange(3) * 2**31, 3 * 2**31, 0, 3 * 2**30, 1, sizes, 'a.idx')
     assert bounds.edges().tolist() == [0, 2**30, 2**31, 3 * 2**30]
 
 
@@ -76,7 +75,7 @@ def test_a_corpus_cannot_be_written_to_or_read_past():
     with pytest.raises(ValueError, match='read-only'): corpus[0][0] = 9
     for view in corpus, corpus[[1, 0]]:
         for at in -1, 2, 99:
-            with pytest.raises(IndexError): read(view.flat, view.route, at, np.empty(2, np.int64))
+            with pytest.raises(IndexError): view.read_into(np.empty(2, np.int64), *np.array([[at], [2], [0]]))
     with pytest.raises(ValueError, match='must rise'): Corpus([1, 2, 3], [0, 9, 3])
 
 
@@ -91,7 +90,6 @@ def test_a_batch_reads_as_little_of_a_large_index_as_of_a_small_one(tmp_path, mo
         stored, asked = Corpus.open(tmp_path / str(n)), []
         with monkeypatch.context() as patch:
             patch.setattr(Bounds, 'spans', lambda self, rows, f=Bounds.spans: asked.append(len(rows)) or f(self, rows))
-            patch.setattr(Bounds, 'span', lambda self, row, f=Bounds.span: asked.append(1) or f(self, row))
             LMDataset(stored.split(0.1)[0], 8).batch([0, 5])
         return sum(asked)
     assert 0 < entries_read(100) == entries_read(10_000) < 20
