@@ -12,11 +12,11 @@ _PUBLIC = {
     'DataWarning': 'common.checks',
     'Corpus': 'corpus.core',
     'BucketSampler': 'order.buckets',
-    'read_conll': 'prepare.conll',
-    'read_lines': 'prepare.files',
+    'read_conll': 'sources.conll',
+    'read_lines': 'sources.files',
     'convert_data_to_seq_length': 'prepare.frames',
     'read_and_prepare_data': 'prepare.frames',
-    'hub_dataset': 'prepare.hub',
+    'hub_dataset': 'sources.tables',
     'pre_tokenize': 'prepare.pipeline',
     'Task': 'tasks.base',
     'BertDataset': 'tasks.bert',
@@ -64,6 +64,8 @@ _SAVED = {
     # tokenizers
 
     # frames
+    'TokenArray': 'prepare.column',
+    'TokenDtype': 'prepare.column',
 
     # tasks
 

@@ -6,17 +6,20 @@
 __all__ = ['main']
 
 # %% ../nbs/20_cli.ipynb #2ed58c30
+import ast
 import json
 import os
 import re
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 from shutil import rmtree
 from typing import Any, NoReturn
+from warnings import catch_warnings
 
 import fastdata
 from .common.checks import need, whole
@@ -25,13 +28,13 @@ from .common.checks import need, whole
 @contextmanager
 def _without_torch() -> Iterator[None]:
     "transformers imports torch if it can, which takes seconds, and its tokenizers do not need it"
-    hidden = 'torch' not in sys.modules
-    if hidden:
-        sys.modules['torch'] = None  # type: ignore[assignment]
-        os.environ.setdefault('TRANSFORMERS_VERBOSITY', 'error')
+    if 'torch' in sys.modules:
+        yield
+        return
+    sys.modules['torch'] = None  # type: ignore[assignment]
+    os.environ.setdefault('TRANSFORMERS_VERBOSITY', 'error')
     try: yield
-    finally:
-        if hidden: del sys.modules['torch']
+    finally: del sys.modules['torch']
 
 def _tokenizer(args: Namespace) -> Any:
     ends = dict(add_bos=args.bos, add_eos=args.eos)
@@ -41,97 +44,178 @@ def _tokenizer(args: Namespace) -> Any:
     with _without_torch(): return fastdata.HFTokenizer(args.tokenizer, **ends)
 
 def _tokenize(args: Namespace) -> None:
-    fields = [int(o) if o.isdecimal() and args.header is not None else o for o in args.field or ['text']]
-    options = {o: getattr(args, o) for o in 'overwrite unit sentences encoding format nulls quoted header'.split()}
+    from fastdata.sources.core import Reading
+    from fastdata.sources.files import is_url
+    by_position = args.header is not None
+    args.field = [int(name) if name.isdecimal() and by_position else name
+                  for name in args.field or ['text']]
+    sources = [name if is_url(name) else Path(name) for name in args.source]
     with ExitStack() as stack:
-        client = args.scheduler and stack.enter_context(need('distributed', 'dask').Client(args.scheduler))
-        print(fastdata.pre_tokenize([Path(o) for o in args.source], _tokenizer(args), args.out, fields, client,
-                                    **options))
+        client = None
+        if args.scheduler:
+            client = stack.enter_context(need('distributed', 'dask').Client(args.scheduler))
+        print(fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client,
+                                    overwrite=args.overwrite, **Reading.among(vars(args)).as_dict()))
 
-# %% ../nbs/20_cli.ipynb #0fa04b73
-def _merge(args: Namespace) -> None: print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
+def _merge(args: Namespace) -> None:
+    print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
+
+# %% ../nbs/20_cli.ipynb #93ff7a86
+_PERCENTILES = 0, 25, 50, 75, 90, 99, 100
+_MOST_LENGTHS = 2**22  # The percentiles of a larger store come from an even sample
 
 def _info(args: Namespace) -> None:
     import numpy as np
     corpus = fastdata.Corpus.open(args.prefix)
-    step = len(corpus) // 2**22 + 1  # percentiles of a larger store come from an even sample
-    lens, marks = np.sort(corpus.seqs.spans(np.arange(0, len(corpus), step))[1]), (0, 25, 50, 75, 90, 99, 100)
-    facts = dict(sequences=len(corpus), documents=corpus.n_docs, tokens=corpus.n_tokens, dtype=corpus.dtype.name,
-                 length_percentiles={f'{o}%': int(lens[(len(lens) - 1) * o // 100]) for o in marks if len(lens)},
-                 sampled=step > 1, tokenizer=corpus.tok and repr(corpus.tok))
-    print(json.dumps(facts) if args.json else '\n'.join(f"{k.replace('_', ' '):<20}{v}" for k, v in facts.items()))
+    step = len(corpus) // _MOST_LENGTHS + 1
+    lengths = np.sort(corpus.spans(np.arange(0, len(corpus), step)).lengths)
+    percentiles = {f'{percent}%': int(lengths[(len(lengths) - 1) * percent // 100])
+                   for percent in _PERCENTILES if len(lengths)}
+    facts = dict(sequences=len(corpus), documents=corpus.n_docs, tokens=corpus.n_tokens,
+                 dtype=corpus.dtype.name, length_percentiles=percentiles, sampled=step > 1,
+                 tokenizer=corpus.tok and repr(corpus.tok))
+    if args.json: print(json.dumps(facts))
+    else:
+        for name, value in facts.items(): print(f"{name.replace('_', ' '):<20}{value}")
 
 def _show(args: Namespace) -> None:
     corpus = fastdata.Corpus.open(args.prefix)
-    if not 0 <= args.start < len(corpus): raise IndexError(f'--start {args.start} is not among {len(corpus)} sequences')
+    if not 0 <= args.start < len(corpus):
+        raise IndexError(f'--start {args.start} is not among {len(corpus)} sequences')
     for i in range(args.start, min(args.start + whole('-n', args.n), len(corpus))):
         ids = corpus[i][:whole('--tokens', args.tokens)]
         shown = ids.tolist() if args.ids or not corpus.tok else corpus.tok.text(ids, specials=True)
-        print(f"{i}\t{shown!r}{' ...' * (len(ids) < len(corpus[i]))}")
+        more = ' ...' if len(ids) < len(corpus[i]) else ''
+        print(f'{i}\t{shown!r}{more}')
 
-# %% ../nbs/20_cli.ipynb #54adb1c0
+# %% ../nbs/20_cli.ipynb #88a2c83f
+_CACHE_ENTRY = re.compile(r'.*-[0-9a-f]{16}\.(bin|idx|json)|\..*\.fastdata-(lock|new|draft|shards)')
+
 def _cache(args: Namespace) -> None:
-    from fastdata.prepare.cache import cache_folder
-    ours = re.compile(r'.*-[0-9a-f]{16}\.(bin|idx|json)|\..*\.fastdata-(lock|new|draft|shards)')
-    entries = sorted(o for o in cache_folder().glob('*') if ours.fullmatch(o.name))
+    from fastdata.prepare.keys import cache_folder
     print(cache_folder())
-    for path in entries:
-        if path.suffix == '.bin': print(f"{path.stat().st_size / 1e6:10,.1f} MB  {path.stem}{'  removed' * args.clear}")
-        if args.clear: rmtree(path) if path.is_dir() else path.unlink()
+    for path in sorted(cache_folder().glob('*')):
+        if not _CACHE_ENTRY.fullmatch(path.name): continue
+        if path.suffix == '.bin':
+            note = '  removed' if args.clear else ''
+            print(f'{path.stat().st_size / 1e6:10,.1f} MB  {path.stem}{note}')
+        if not args.clear: continue
+        if path.is_dir(): rmtree(path)
+        else: path.unlink()
 
-# %% ../nbs/20_cli.ipynb #6253ea40
+def _upgrade(args: Namespace) -> None:
+    from fastdata.upgrade import upgrade
+    original = upgrade(args.file)
+    if original is None: print(f'{args.file} needs no upgrade')
+    else: print(f'Upgraded {args.file}. The original is kept as {original}')
+
+# %% ../nbs/20_cli.ipynb #3043f80a
 class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn: self.exit(2, f'{self.prog}: {message} (see --help)\n')
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f'{self.prog}: {message} (see --help)\n')
+
+def _add_output(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add('--out', required=True, metavar='PREFIX', help='write PREFIX.bin, .idx and .json')
+    add('--overwrite', action='store_true', help='replace files that fastdata did not write')
+
+def _add_tokenize_options(command: ArgumentParser) -> None:
+    _add_output(command)
+    add = command.add_argument
+    add('source', nargs='+', metavar='SOURCE', help='files, folders, globs or URLs')
+    add('--tokenizer', default='bytes', metavar='NAME',
+        help='bytes (default), words, chars, or a hub name or folder')
+    add('--field', action='append', metavar='F',
+        help='the column (default: text); twice for prompt and completion')
+    add('--bos', action='store_true', help='start each document with BOS')
+    add('--eos', action='store_true', help='end each document with EOS')
+    add('--unit', choices=['line', 'paragraph', 'file', 'bytes'],
+        help='one document of plain text (default: line)')
+    add('--sentences', choices=['lines'], help="keep a document's lines as its sentences")
+    add('--encoding', default='utf-8', help='of the files (default: utf-8)')
+    add('--format', choices=['text', 'csv', 'jsonl', 'parquet'], help='default: by file name')
+    add('--nulls', choices=['raise', 'empty'], default='raise', help='what a missing text does')
+    add('--unquoted', dest='quoted', action='store_const', const=False,
+        help='double quotes in a table are ordinary text')
+    add('--quoted', action='store_const', const=True,
+        help='a quoted cell is one cell, even if it looks like several rows')
+    add('--header', type=int, metavar='LINE', help="the line of a table's header, or 0 for none")
+    add('--no-splits', dest='splits', action='store_false',
+        help='read all the files as one source, even those named like test.txt')
+    add('--scheduler', metavar='ADDRESS', help='share the work through this Dask scheduler')
+
+def _add_show_options(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add('prefix', metavar='PREFIX')
+    add('-n', type=int, default=5, help='how many (default: 5)')
+    add('--start', type=int, default=0, help='the first one (default: 0)')
+    add('--tokens', type=int, default=200, help='most tokens to show of each (default: 200)')
+    add('--ids', action='store_true', help='print ids, not text')
 
 def _parser() -> ArgumentParser:
     parser = _Parser(prog='fastdata', description='Tokenize text into stores, and look at them')
     parser.add_argument('--version', action='version', version=f'fastdata {fastdata.__version__}')
     commands = parser.add_subparsers(required=True, metavar='COMMAND')
 
-    def command(run: Any, about: str, writes: bool = False) -> Any:
-        sub = commands.add_parser(run.__name__[1:], help=about, description=about)
-        sub.set_defaults(run=run)
-        if writes:
-            sub.add_argument('--out', required=True, metavar='PREFIX', help='write PREFIX.bin, .idx and .json')
-            sub.add_argument('--overwrite', action='store_true', help='replace files that fastdata did not write')
-        return sub.add_argument
+    def command(name: str, run: Callable[[Namespace], None], about: str) -> ArgumentParser:
+        subparser = commands.add_parser(name, help=about, description=about)
+        subparser.set_defaults(run=run)
+        return subparser
 
-    add = command(_tokenize, 'Tokenize files into a store, unless it is up to date', writes=True)
-    add('source', nargs='+', metavar='SOURCE', help='files, folders or globs')
-    add('--tokenizer', default='bytes', metavar='NAME', help='bytes (default), words, chars, or a hub name or folder')
-    add('--field', action='append', metavar='F', help='the column (default: text); twice for prompt and completion')
-    add('--bos', action='store_true', help='start each document with BOS')
-    add('--eos', action='store_true', help='end each document with EOS')
-    add('--unit', choices=['line', 'paragraph', 'file', 'bytes'], help='one document of plain text (default: line)')
-    add('--sentences', choices=['lines'], help="keep a document's lines as its sentences")
-    add('--encoding', default='utf-8', help='of the files (default: utf-8)')
-    add('--format', choices=['text', 'csv', 'jsonl', 'parquet'], help='default: by file name')
-    add('--nulls', choices=['raise', 'empty'], default='raise', help='what a missing text does')
-    add('--unquoted', dest='quoted', action='store_false', help='double quotes in a table are ordinary text')
-    add('--header', type=int, metavar='LINE', help="the line of a table's header, or 0 for none")
-    add('--scheduler', metavar='ADDRESS', help='share the work through this Dask scheduler')
-    add = command(_info, "A store's counts, length percentiles and tokenizer")
-    add('prefix', metavar='PREFIX')
-    add('--json', action='store_true', help='print JSON')
-    add = command(_show, 'Some sequences of a store, as text')
-    add('prefix', metavar='PREFIX')
-    add('-n', type=int, default=5, help='how many (default: 5)')
-    add('--start', type=int, default=0, help='the first one (default: 0)')
-    add('--tokens', type=int, default=200, help='most tokens to show of each (default: 200)')
-    add('--ids', action='store_true', help='print ids, not text')
-    command(_merge, 'Join stores in order', writes=True)('prefix', nargs='+', metavar='PREFIX')
-    command(_cache, 'List the tokenized files in the cache folder')('--clear', action='store_true', help='remove them')
+    tokenize = command('tokenize', _tokenize, 'Tokenize files into a store, unless it is up to date')
+    _add_tokenize_options(tokenize)
+
+    info = command('info', _info, "A store's counts, length percentiles and tokenizer")
+    info.add_argument('prefix', metavar='PREFIX')
+    info.add_argument('--json', action='store_true', help='print JSON')
+
+    _add_show_options(command('show', _show, 'Some sequences of a store, as text'))
+
+    merge = command('merge', _merge, 'Join stores in order')
+    merge.add_argument('prefix', nargs='+', metavar='PREFIX')
+    _add_output(merge)
+
+    cache = command('cache', _cache, 'List the tokenized files in the cache folder')
+    cache.add_argument('--clear', action='store_true', help='remove them')
+
+    upgrade = command('upgrade', _upgrade,
+                      'Migrate a pickle of an earlier release in place, keeping a copy. '
+                      'This unpickles FILE, which can run any code: use it only on files you trust')
+    upgrade.add_argument('file', type=Path, metavar='FILE', help='such as an exported learner')
     return parser
 
+# %% ../nbs/20_cli.ipynb #21b3a046
+_ADVICE = re.compile(r"""\b(source|field|format|header|quoted|splits|nulls|encoding)"""
+                     r"""=('[^']*'|\[[^]]*]|\([^)]*\)|\w+)(,(?= \w+=))?""")
+_SWITCHES = {'quoted=False': '--unquoted', 'quoted=True': '--quoted', 'splits=False': '--no-splits'}
+
+def _as_flag(advice: re.Match) -> str:
+    name, spelled, _ = advice.groups()
+    switch = _SWITCHES.get(f'{name}={spelled}')
+    if switch: return switch
+    try: value = ast.literal_eval(spelled)
+    except (ValueError, SyntaxError): return advice[0]
+    values = value if isinstance(value, list | tuple) else [value]
+    flag = '' if name == 'source' else f'--{name} '
+    return ' '.join(flag + ('...' if item is ... else shlex.quote(str(item))) for item in values)
+
+def _say(message: object) -> None:
+    one_line = ' '.join(str(message).split())
+    print('fastdata:', _ADVICE.sub(_as_flag, one_line), file=sys.stderr)
+
 # %% ../nbs/20_cli.ipynb #d254df4a
+_INTERRUPTED = 130
+
 def main(argv: Sequence[str] | None = None) -> int:
     "Run the `fastdata` command and return its exit status"
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, TextIOWrapper): sys.stdout.reconfigure(errors='backslashreplace')
-    try: args.run(args)
+    try:
+        with catch_warnings(record=True) as caught: args.run(args)
     except BrokenPipeError: os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except KeyboardInterrupt: return 130
+    except KeyboardInterrupt: return _INTERRUPTED
     except (OSError, ValueError, TypeError, LookupError, ImportError) as e:
-        print('fastdata:', *str(e).split(), file=sys.stderr)
+        _say(e)
         return 1
+    for warning in caught: _say(warning.message)
     return 0
