@@ -196,6 +196,7 @@ class Stream:
         return frozen(out)
 
     def _places(self, positions: np.ndarray) -> np.ndarray:
+        if not len(self.run_places): return np.zeros_like(positions)
         runs = self.run_edges[:-1].searchsorted(positions, 'right') - 1
         return self.run_places[runs] + positions - self.run_edges[runs]
 
@@ -214,5 +215,4 @@ class Stream:
         first = self.run_edges.searchsorted(positions.start, 'right')
         last = self.run_edges.searchsorted(positions.stop, 'left')
         edges = np.concatenate([[positions.start], self.run_edges[first:last], [positions.stop]])
-        if not positions: edges = edges[:1]
         return self.take(Spans(edges[:-1], np.diff(edges)))
