@@ -4,7 +4,6 @@ from types import SimpleNamespace
 import datasets
 import numpy as np
 import torch
-from fastai.data.core import DataLoaders
 from fastai.text.data import LMDataLoader
 from torch.utils.data import DataLoader
 
@@ -12,6 +11,7 @@ from fastdata import BatchDL, ByteTextTokenizer, Corpus, LMDataset, MixedDataset
 
 from .inputs import byte_ids, megatron_store
 from .plain import Twins
+from .stock import from_dsets
 from .timing import BS, SL, looping, once, race, row
 
 
@@ -67,14 +67,10 @@ def lm(text):
     race('Batches from a store', stored, {'batches from memory': held}, 'Mtok/s', 0.9, 9)
 
 
-def stock(dataset):
-    "A contender that goes through fastai's stock loader"
-    return looping(DataLoaders.from_dsets(dataset, bs=BS, device='cpu', num_workers=0).train, BS * SL / 1e6)
-
-
 def twin(text):
-    race('`twin_dls`', tokens(twin_dls(SL, bs=BS, device='cpu').train), {'item by item': stock(Twins(12800, SL))},
-         'Mtok/s', 20)
+    ours = tokens(twin_dls(SL, bs=BS, device='cpu').train)
+    by_hand = from_dsets(Twins(range(12800), SL), BS * SL / 1e6)
+    race('`twin_dls`', ours, {'item by item': by_hand}, 'Mtok/s', 20)
 
 
 def pack(text):

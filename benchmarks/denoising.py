@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from fastdata import BatchDL, BertDataset, Corpus, HFTokenizer, MaskedLMDataset, T5Dataset
-from fastdata.tasks.samples import sample_map
+from fastdata.tasks.bert import sample_map
 
 from .causal import tokens
 from .inputs import megatron_store

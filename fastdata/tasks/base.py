@@ -6,9 +6,11 @@
 __all__ = ['Arrays', 'Sample', 'torch_seed', 'pad_id_of', 'as_corpus', 'Generation', 'runs', 'shown', 'Task']
 
 # %% ../../nbs/tasks/02_base.ipynb #d85aa121
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from copy import copy
 from functools import cached_property
+from importlib import import_module
 from itertools import pairwise
 from numbers import Number
 from typing import Any, NamedTuple, Self
@@ -117,6 +119,10 @@ def _declares_data(cls: type) -> bool:
     nearest = next(o for o in cls.__mro__ if {'data', 'build'} & o.__dict__.keys())
     return 'data' in nearest.__dict__
 
+# %% ../../nbs/tasks/02_base.ipynb #68748e16
+def _prepare_learners() -> None:
+    if 'fastai.learner' in sys.modules: import_module('fastdata.learner.batch_dl')
+
 # %% ../../nbs/tasks/02_base.ipynb #2257bc11
 @public
 class Task(Saved, Dataset):
@@ -154,6 +160,7 @@ class Task(Saved, Dataset):
         self.loss_func = ScoredLoss()
         self.options = {name: value.item() if isinstance(value, np.generic) else value
                         for name, value in options.items()}
+        _prepare_learners()
 
     def __len__(self) -> int: return self.n
 

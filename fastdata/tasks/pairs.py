@@ -7,7 +7,7 @@ __all__ = ['DecoderIds', 'finish_targets', 'Seq2SeqTask', 'PairDataset']
 
 # %% ../../nbs/tasks/09_pairs.ipynb #a0b6d7f3
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -165,6 +165,12 @@ class PairDataset(Seq2SeqTask):
         return [*lens, *self._sources, *self._targets, self.src, self.trg]
 
     def kept(self) -> dict[str, Any]: return dict(longest_target=self.longest_target)
+
+    def with_longest_target(self, longest_target: int) -> Self:
+        "A copy whose greedy search allows for targets this long, as another split has them"
+        longest_target = max(self.longest_target, whole('longest_target', longest_target))
+        arguments = self._arguments | dict(longest_target=longest_target)
+        return self._but(longest_target=longest_target, _arguments=arguments)
 
     def _corpora(self) -> list[Corpus]: return [self.src, self.trg]
 
