@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count, pairwise, product
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -75,7 +76,7 @@ def _unpickler(old_names: list[str]) -> type[pickle.Unpickler]:
             if name in _CORPUS_CALLS: return _CORPUS_CALLS[name]
             if name in _GONE: return type(name, (_Gone,), {})
             try:
-                return getattr(fastdata, _RENAMED.get(name, name))
+                return attrgetter(_RENAMED.get(name, name))(fastdata)
             except AttributeError:
                 return super().find_class(module, name)
     return Unpickler

@@ -35,7 +35,7 @@ from fastdata.learner.callbacks import (
     task_callbacks,
 )
 from .display import Table, best_ids, described_row
-from .metrics import can_be_pooled, pool, task_of
+from .metrics import TokenLoss, can_be_pooled, pool, task_of
 from fastdata.loading.loader import (
     Batch,
     Bs,
@@ -406,6 +406,7 @@ class TaskSetup(Callback):
         is_set_up = any(isinstance(callback, ScoredTargets) for callback in learn.cbs)
         if train is None or is_set_up: return
         check_alike(train, [task for task in others if task is not None])
+        learn.recorder.loss = TokenLoss()
         if isinstance(loaders[0], BatchDL):
             learn.add_cbs(loaders[0].callbacks(learn.model))
         else:

@@ -19,7 +19,7 @@ from ..common.arrays import IGNORE, rounded_up
 from ..common.checks import report
 from ..common.saving import Saved, public
 from ..corpus.core import shared_tokenizer
-from .metrics import TokenLoss, on_scored, task_of
+from .metrics import on_scored, task_of
 from ..tasks.base import Task
 from ..tasks.loss import ScoredLoss, heads, n_scored
 
@@ -43,7 +43,6 @@ class ScoredTargets(SavedCallback):
     "Keeps losses and metrics to the targets that are scored"
     def before_fit(self) -> None:
         self.learn.metrics = [on_scored(metric) for metric in self.metrics]
-        self.recorder.loss = TokenLoss()
 
     def after_loss(self) -> None:
         if isinstance(self.loss_func, ScoredLoss) or not self.yb: return
