@@ -47,15 +47,16 @@ def _tokenize(args: Namespace) -> None:
     from fastdata.sources.core import Reading
     from fastdata.sources.files import is_url
     by_position = args.header is not None
-    args.field = [int(name) if name.isdecimal() and by_position else name
-                  for name in args.field or ['text']]
+    fields = [int(name) if name.isdecimal() and by_position else name
+              for name in args.field or ['text']]
+    reading = Reading.among(vars(args) | {'field': fields})
     sources = [name if is_url(name) else Path(name) for name in args.source]
     with ExitStack() as stack:
         client = None
         if args.scheduler:
             client = stack.enter_context(need('distributed', 'dask').Client(args.scheduler))
         print(fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client,
-                                    overwrite=args.overwrite, **Reading.among(vars(args)).as_dict()))
+                                    overwrite=args.overwrite, **reading.as_dict()))
 
 def _merge(args: Namespace) -> None:
     print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
@@ -162,7 +163,8 @@ def _parser() -> ArgumentParser:
         subparser.set_defaults(run=run)
         return subparser
 
-    tokenize = command('tokenize', _tokenize, 'Tokenize files into a store, unless it is up to date')
+    tokenize = command('tokenize', _tokenize,
+                       'Tokenize files into a store, unless it is up to date')
     _add_tokenize_options(tokenize)
 
     info = command('info', _info, "A store's counts, length percentiles and tokenizer")

@@ -21,7 +21,7 @@ from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/prepare/03_cache.ipynb #aa950cbb
 def cache_prefix(source: Source, tok: Tokenizer, origin: str | None = None) -> Path | None:
-    "The entry for the files of `source`, or for text that was read from `origin`, if it can have one"
+    "The entry for the files of `source`, or for text read from `origin`, if it can have one"
     names = [origin] if origin else [file.path for file in source.files]
     digest = job_digest(source, tok) if names and source.repeatable else None
     if digest is None: return None

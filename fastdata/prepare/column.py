@@ -125,7 +125,7 @@ class TokenArray(Saved, ExtensionArray):
         if isinstance(rows, cls): return rows.copy()
         rows = list(rows.to_numpy(object) if isinstance(rows, ExtensionArray | pd.Series) else rows)
         missing = pd.isna(_objects(rows))
-        corpus = Corpus.from_seqs([[] if gone else ids for ids, gone in zip(rows, missing.tolist())])
+        corpus = Corpus.from_seqs([[] if gone else ids for ids, gone in zip(rows, missing)])
         if isinstance(dtype, TokenDtype): return cls(corpus, dtype.is_lm, missing)
         is_plain_text = len(rows) > 0 and type(rows[0]).__name__ == 'TensorText'
         return cls(corpus, not is_plain_text, missing)
@@ -194,7 +194,8 @@ class TokenArray(Saved, ExtensionArray):
         if tok is None or not len(self) or set(map(type, found)) != {type(self[0])}: return found
         try: corpus = Corpus.from_seqs(found, tok)
         except TypeError: return found
-        are_ids = corpus.tokens.min(initial=0) >= 0 and corpus.tokens.max(initial=0) < tok.vocab_size
+        ids = corpus.tokens
+        are_ids = ids.min(initial=0) >= 0 and ids.max(initial=0) < tok.vocab_size
         return TokenArray(corpus, self.is_lm) if are_ids else found
 
     def _explode(self) -> tuple[Any, np.ndarray]:
@@ -244,7 +245,8 @@ class TokenArray(Saved, ExtensionArray):
 
     def __arrow_array__(self, type: Any = None) -> pa.Array:
         corpus = self.corpus
-        lists = pa.LargeListArray.from_arrays(corpus.offsets, corpus.tokens, mask=pa.array(self.isna()))
+        missing = pa.array(self.isna())
+        lists = pa.LargeListArray.from_arrays(corpus.offsets, corpus.tokens, mask=missing)
         about = json.dumps({'is_lm': self.is_lm, 'tokenizer': corpus.tok and corpus.tok.describe()})
         return pa.ExtensionArray.from_storage(_ArrowTokens(lists.type, about.encode()), lists)
 

@@ -28,7 +28,8 @@ def token_column(df: pd.DataFrame) -> TokenArray:
     names = list(df.columns)
     if 'tokenized' not in names:
         raise ValueError(f"The DataFrame has no column 'tokenized'. Its columns are {names}")
-    column = TokenArray.from_rows(df.iloc[:, find_column(names, 'tokenized', 'The DataFrame')].array)
+    position = find_column(names, 'tokenized', 'The DataFrame')
+    column = TokenArray.from_rows(df.iloc[:, position].array)
     if column.missing is not None:
         raise ValueError(f"Row {column.missing.argmax()} of 'tokenized' is missing (NaN)")
     if not column.corpus.n_tokens: raise ValueError("The column 'tokenized' holds no tokens")
@@ -55,7 +56,8 @@ def read_and_prepare_data(
     data_path: TextSource,
     seq_length: Annotated[int, '0 for a row per line, or else the tokens in each chunk'] = 0,
     tok: Annotated[
-        TokenizerLike | None, 'Used as it is. None: bytes, with BOS and EOS around each line.'] = None,
+        TokenizerLike | None,
+        'Used as it is. None: bytes, with BOS and EOS around each line.'] = None,
     **options: Any,
 ) -> pd.DataFrame:
     "Tokenize a file into `tokenized`, `lens` and `lens_cum_sum`, after `text` if a row is a line"

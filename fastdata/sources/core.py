@@ -113,7 +113,7 @@ class Reading(TableReading):
     @property
     def fields(self) -> list[Column]:
         "`field` as a list"
-        return list(self.field) if isinstance(self.field, list | tuple) else [self.field]  # type: ignore[list-item]
+        return [self.field] if isinstance(self.field, Column) else list(self.field)
 
     def format_of(self, file: TextFile) -> Format:
         "How `file` is read"
@@ -122,7 +122,7 @@ class Reading(TableReading):
 
 def with_field(reading: TableReading, field: Field) -> Reading:
     "`reading`, for the columns `field`"
-    return Reading(**reading.as_dict() | {'field': field})
+    return Reading.among(reading.as_dict() | {'field': field})
 
 # %% ../../nbs/sources/07_core.ipynb #1b523729
 _ASK_FOR_JSON = ("looks like JSON records. To read them, pass format='jsonl'. "
@@ -242,12 +242,14 @@ class Source:
                              "or to read them all as text, pass format='text'")
         return len(plain) > 0
 
-    def cut_into(self, unit: Unit | None, sentences: FileParts | SentenceSplitter | None) -> 'Source':
+    def cut_into(self, unit: Unit | None,
+                 sentences: FileParts | SentenceSplitter | None) -> 'Source':
         "The same source, with another unit and other sentences"
         if sentences == 'passages' or sentences == 'stretches':
             reading = replace(self.reading, unit=unit, sentences=None)
             return Source(self.data, reading, sentences, self.files)
-        return Source(self.data, replace(self.reading, unit=unit, sentences=sentences), None, self.files)
+        reading = replace(self.reading, unit=unit, sentences=sentences)
+        return Source(self.data, reading, None, self.files)
 
     def with_fields(self, fields: Sequence[Column]) -> 'Source':
         "The same source, with other columns for its text"
@@ -290,7 +292,8 @@ class Source:
     def _blocks_of_file(self, file: TextFile, names: list, n_text: int | None,
                         label: Column | None) -> Iterator[list]:
         kind = self.reading.format_of(file)
-        if kind == 'text': raise self._no_such_columns(file, 'is plain text and has no columns', label)
+        if kind == 'text':
+            raise self._no_such_columns(file, 'is plain text and has no columns', label)
         if not file.repeatable:
             raise ValueError(f'{file.path} is a pipe: a table must be saved to a file first')
         if kind == 'parquet': return parquet_columns(file, names)
@@ -313,17 +316,22 @@ class Source:
     def _blocks(self, texts: list, others: list, label: Column | None = None) -> Iterator[list]:
         "Blocks of the columns `texts`, checked to be text, and then of `others`"
         names = texts + others
-        streams: Iterable = [('', self._blocks_in_memory(names))]
-        if self.files:
-            streams = ((f' in {file.path}' + (' (after its first parts)' if file.start else ''),
-                        self._blocks_of_file(file, names, len(texts), label)) for file in self.files)
-        for where, blocks in streams:
-            row = 0
-            for block in blocks:
-                yield [_text_column(column, name, f'{name!r}{where}', row, self.reading.nulls)
-                       if i < len(texts) else _other_column(column, f'{name!r}{where}', row)
-                       for i, (name, column) in enumerate(zip(names, block))]
-                row += len(block[0])
+        if not self.files:
+            yield from self._checked(self._blocks_in_memory(names), texts, others, '')
+        for file in self.files:
+            where = f' in {file.path}' + (' (after its first parts)' if file.start else '')
+            blocks = self._blocks_of_file(file, names, len(texts), label)
+            yield from self._checked(blocks, texts, others, where)
+
+    def _checked(self, blocks: Iterable[list], texts: list, others: list, where: str) -> Iterator:
+        row = 0
+        for block in blocks:
+            checked = [_text_column(column, name, f'{name!r}{where}', row, self.reading.nulls)
+                       for name, column in zip(texts, block)]
+            checked += [_other_column(column, f'{name!r}{where}', row)
+                        for name, column in zip(others, block[len(texts):])]
+            yield checked
+            row += len(checked[0])
 
     def texts(self) -> Iterator[Texts]:
         "All the text, in order, in portions of a few megabytes"
@@ -385,5 +393,6 @@ def held_out_source(source: TextSource, reading: Reading = Reading()) -> Source:
 
 def prompts_in(items: TextSource, reading: Reading = Reading()) -> pa.Array:
     "The first field of `items`, as whole texts"
-    [prompts] = held_out_source(items, replace(reading, field=reading.fields[0], sentences=None)).table()
+    first_field = replace(reading, field=reading.fields[0], sentences=None)
+    [prompts] = held_out_source(items, first_field).table()
     return prompts

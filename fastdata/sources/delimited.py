@@ -61,7 +61,7 @@ def _top_rows(lines: list[str], delimiter: str, quoted: bool | None) -> Iterator
 
 # %% ../../nbs/sources/06_delimited.ipynb #65692410
 def _is_title(rows: list[_Row], width: int) -> bool:
-    "Whether `rows` above a header of `width` are no table: few are as wide, and an empty row follows"
+    "Whether `rows` above a header of `width` are no table: few are as wide, and a gap follows"
     wide = [i for i, row in enumerate(rows) if row.n_filled >= width]
     if not wide: return True
     return len(wide) < 3 and any(not row.n_filled for row in rows[wide[-1]:])
@@ -109,9 +109,10 @@ def find_layout(
     else: found = _headers_with(lines, fields, quoted)
     if not found: return None
     row = found[0]
-    if len(row.cells) == 1 and len(found[-1].cells) > 1:
-        raise ValueError(f'{file.path}: the header could be line {row.line} or line '
-                         f'{found[-1].line}: pass header={row.line}, or pass header={found[-1].line}')
+    wider = found[-1]
+    if len(row.cells) == 1 and len(wider.cells) > 1:
+        raise ValueError(f'{file.path}: the header could be line {row.line} or line {wider.line}: '
+                         f'pass header={row.line}, or pass header={wider.line}')
     delimiter = row.delimiter if len(row.cells) > 1 else _NO_DELIMITER
     if header != 0: return Layout(delimiter, row.cells, row.line, quoted)
     return Layout(delimiter, [f'column {i}' for i in range(len(row.cells))], 0, quoted)
@@ -164,7 +165,8 @@ def _looks_like_rows(data: bytes, opens: int, closes: int, layout: Layout) -> bo
     lines = [line for line in data[start:end if end >= 0 else None].split(b'\n') if line.strip()]
     least = 2 if layout.delimiter == '\t' else 3  # two lines of prose may well have a comma each
     rows = [line.split(layout.delimiter.encode()) for line in lines]
-    return len(rows) >= least and all(len(row) == len(layout.names) and row[0].strip() for row in rows)
+    are_whole = all(len(row) == len(layout.names) and row[0].strip() for row in rows)
+    return len(rows) >= least and are_whole
 
 def _swallowed_rows(block: memoryview, quotes: _Quotes, layout: Layout) -> tuple[int, int] | None:
     "The first cell of several lines, if each such cell looks like rows"
@@ -221,8 +223,9 @@ def _parsed(file: TextFile, at: int, block: memoryview, layout: Layout) -> pa.Ta
 
     columns = [str(i) for i in range(len(layout.names))]
     read = pv.ReadOptions(column_names=columns, use_threads=False, block_size=len(block) + 1)
-    parse = pv.ParseOptions(delimiter=layout.delimiter, quote_char=layout.quoted is not False and '"',
-                            newlines_in_values=True, invalid_row_handler=skip_if_empty)
+    quote = False if layout.quoted is False else '"'
+    parse = pv.ParseOptions(delimiter=layout.delimiter, quote_char=quote, newlines_in_values=True,
+                            invalid_row_handler=skip_if_empty)
     convert = pv.ConvertOptions(column_types=dict.fromkeys(columns, pa.large_string()),
                                 check_utf8=False)
     try: return pv.read_csv(pa.BufferReader(block), read, parse, convert)
@@ -305,7 +308,8 @@ def table_advice(file: TextFile, fields: Sequence[Column], label: Column | None)
     likely = [names[i] for i in _likely_columns(columns, len(fields), label is not None)]
     kept = [field for field in wanted if matches(names, field)]
     spare = iter([name for name in likely if not any(matches([name], field) for field in kept)])
-    chosen = [field if field in kept else next(spare, guess) for field, guess in zip(wanted, likely)]
+    chosen = [field if field in kept else next(spare, guess)
+              for field, guess in zip(wanted, likely)]
 
     field = chosen[0] if len(fields) == 1 else tuple(chosen[:len(fields)])
     call = f"format='csv', header={header}, field={field!r}"

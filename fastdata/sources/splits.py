@@ -70,7 +70,8 @@ def roles_among(names: Collection[str]) -> dict[str, Role]:
     parsed = {name: split_name(name) for name in names}
     worded = {name: found for name, found in parsed.items() if found}
     twins: dict[tuple, set[Role]] = {}
-    for found in worded.values(): twins.setdefault((found.before, found.after), set()).add(found.role)
+    for found in worded.values():
+        twins.setdefault((found.before, found.after), set()).add(found.role)
     sure = {name for name, found in worded.items()
             if found.plain or len(twins[found.before, found.after]) > 1}
     beside_training = any(found.role == 'train' and not found.spaced for found in worded.values())

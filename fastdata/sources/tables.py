@@ -9,7 +9,8 @@ __all__ = ['Column', 'matches', 'find_column', 'find_nested', 'nested', 'is_fram
 # %% ../../nbs/sources/04_tables.ipynb #a3642b56
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -109,12 +110,13 @@ def _mapping_columns(data: Mapping, fields: Sequence[Column]) -> list:
     if len(set(lengths)) > 1: raise ValueError(f'The columns have {lengths} rows')
     return columns
 
+def _part_of_column(data: Any, rows: slice, column: int) -> Any:
+    return data.iloc[rows, column] if is_frame(data) else data.column(column)[rows]
+
 def _table_blocks(data: Any, fields: Sequence[Column]) -> Iterator[list]:
     for start in range(0, max(len(data), 1), _CELLS_AT_ONCE):
-        block = data.iloc[start:start + _CELLS_AT_ONCE] if is_frame(data) else data.slice(
-            start, _CELLS_AT_ONCE)
-        columns = (lambda i, block=block: block.iloc[:, i]) if is_frame(data) else block.column
-        yield _picked(data, columns, column_names(data), fields)
+        column = partial(_part_of_column, data, slice(start, start + _CELLS_AT_ONCE))
+        yield _picked(data, column, column_names(data), fields)
 
 def _transposed(data: Any, rows: list, fields: Sequence[Column]) -> list:
     if isinstance(rows[0], Mapping):
@@ -128,8 +130,8 @@ def _transposed(data: Any, rows: list, fields: Sequence[Column]) -> list:
 def memory_columns(data: Any, fields: Sequence[Column]) -> Iterator[list]:
     "The `fields` of a table, a column, or rows or tables one after another, a block at a time"
     if is_hub_data(data):
-        transformed = isinstance(data, Sized) and data.format['type'] == 'custom'  # type: ignore[attr-defined]
-        blocks: Any = data if transformed else data.with_format('arrow')
+        transformed = _is_from('datasets', data, 'Dataset') and data.format['type'] == 'custom'
+        blocks = data if transformed else data.with_format('arrow')
         for block in blocks.iter(_ROWS_AT_ONCE): yield from memory_columns(block, fields)
     elif isinstance(data, Mapping): yield _mapping_columns(data, fields)
     elif is_table(data): yield from _table_blocks(data, fields)

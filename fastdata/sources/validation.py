@@ -4,12 +4,11 @@
 
 # %% auto #0
 __all__ = ['Splitter', 'Valid', 'DEFAULT_SHARE', 'DEFAULT_TOKENS', 'Rows', 'random_rows', 'Marks', 'Plan', 'names_a_column',
-           'is_another_source', 'held_apart', 'plan_rows', 'rereadable', 'plan_splits', 'Examples', 'origin_of',
-           'ExampleSplits']
+           'is_another_source', 'held_apart', 'plan_rows', 'rereadable', 'plan_splits']
 
 # %% ../../nbs/sources/08_validation.ipynb #6b4776c9
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 from io import IOBase
@@ -29,7 +28,7 @@ from ..common.strings import as_arrow
 from .core import Reading, Source, TextSource, held_out
 from .paths import FileList, find_files
 from .splits import plain_role, split_files, without
-from .tables import column_names, is_array, is_frame, is_table, matches
+from .tables import column_names, is_array, is_frame, matches
 
 # %% ../../nbs/sources/08_validation.ipynb #7e4ec96f
 Splitter: TypeAlias = Callable[[Any], tuple[Sequence[int], Sequence[int]]]
@@ -64,7 +63,8 @@ def random_rows(texts: pa.Array, share: float, seed: int) -> Rows:
     sizes = np.bincount(groups)
     if len(sizes) in (1, len(texts)):
         rows = Rows(*dealt(share, len(texts), seed))
-        if len(sizes) == 1: report(len(rows.valid), 'validation texts are also trained on, as all are equal')
+        if len(sizes) == 1:
+            report(len(rows.valid), 'validation texts are also trained on, as all texts are equal')
         return rows
     _, n_train, n_rows = cut_points(share, len(texts), 'rows')
     is_valid = np.isin(groups, _groups_to_hold(sizes, n_rows - n_train, seed))
@@ -91,15 +91,17 @@ def _marks(table: Source, name: str, asked_for: bool) -> Marks | None:
     if not asked_for and len(set(roles)) == 1: return None
     if 'other' in roles:
         remedy = '' if asked_for else '. To ignore the column, pass splits=False'
-        raise ValueError(f"The column {name!r} holds {values[roles.index('other')]!r:.60}, which is "
-                         f"not true, false or a split such as 'train' or 'valid'{remedy}")
+        stranger = values[roles.index('other')]
+        raise ValueError(f'The column {name!r} holds {stranger!r:.60}, which is not true, false '
+                         f"or a split such as 'train' or 'valid'{remedy}")
     rows = coded.indices.to_numpy()
     return Marks(name, (np.array(roles) == 'train')[rows], (np.array(roles) == 'valid')[rows])
 
 def _usual_marks(table: Source, label: Any) -> list[Marks]:
     names = table.column_names()
     in_use = [*table.fields, label]
-    present = [name for name in _USUAL_COLUMNS if matches(names, name) and not matches(in_use, name)]
+    present = [name for name in _USUAL_COLUMNS
+               if matches(names, name) and not matches(in_use, name)]
     found = [_marks(table, name, asked_for=False) for name in present]
     return [marks for marks in found if marks is not None]
 
@@ -115,7 +117,8 @@ def _as_mask(rows: Any, n: int, what: str) -> np.ndarray:
     "A mask or row numbers, as a mask of `n` rows"
     given = as_array(rows if is_tensor(rows) else as_arrow(rows, what, kinds=object).to_pylist())
     if given.dtype == bool:
-        if given.shape != (n,): raise ValueError(f'{what} is a mask of {len(given):,} rows, and there are {n:,}')
+        if given.shape != (n,):
+            raise ValueError(f'{what} is a mask of {len(given):,} rows, and there are {n:,}')
         return given
     if len(given) and (given.ndim != 1 or given.dtype.kind not in 'iu'):
         raise TypeError(f'{what} must be a mask or row numbers, with nothing missing')
@@ -133,8 +136,9 @@ def _items_of(table: Source | None, n: int) -> Any:
     if is_frame(table.data): return table.data
     if table.column_names(): return table.frame()
     if isinstance(table.data, list): return table.data
-    if table.plain and table.repeatable: return table.cut_into(table.unit, None).table()[0].to_pylist()
-    return range(n)
+    if not table.plain or not table.repeatable: return range(n)
+    [texts] = table.cut_into(table.unit, None).table()
+    return texts.to_pylist() if len(texts) == n else range(n)
 
 # %% ../../nbs/sources/08_validation.ipynb #d80ef1a7
 @dataclass(frozen=True)
@@ -202,9 +206,9 @@ class Plan:
         column = self.marks and self.marks.column
         if not is_train.any():
             remedy = f'. To ignore the column {column!r}, pass splits=False' if column else ''
-            raise ValueError(f'All {len(texts):,} rows are held out, so none is left to train on{remedy}')
+            raise ValueError(f'All {len(texts):,} rows are held out, so none is trained on{remedy}')
         why = f'the column {column!r} holds them out' if column else 'the splitter chose neither'
-        report(np.count_nonzero(~is_train & ~is_valid), f'rows are on neither side, as {why}')
+        report(int(np.sum(~is_train & ~is_valid)), f'rows are on neither side, as {why}')
         return Rows(np.flatnonzero(is_train), np.flatnonzero(is_valid))
 
 # %% ../../nbs/sources/08_validation.ipynb #09d0373e
@@ -263,7 +267,7 @@ def rereadable(source: Any, valid: Valid) -> Any:
     "`source`, as a list if it is a one-time run of rows whose columns will be looked at"
     if not isinstance(source, Iterator) or isinstance(source, IOBase): return source
     head = list(islice(source, 1))
-    names = column_names(head) if head and (isinstance(head[0], Mapping) or is_table(head[0])) else []
+    names = column_names(head)
     is_marked = any(matches(names, name) for name in _USUAL_COLUMNS)
     if is_marked or names_a_column(valid) or callable(valid): return [*head, *source]
     return chain(head, source)
@@ -274,43 +278,3 @@ def plan_splits(source: Any, valid: Valid, reading: Reading = Reading()) -> Plan
     if is_another_source(valid) and not is_store(valid): valid = held_out(valid, reading)
     is_stored = is_store(source) or (isinstance(source, FileList) and source.stores)
     return plan_rows(source, valid, None if is_stored else Source(source, reading))
-
-# %% ../../nbs/sources/08_validation.ipynb #1c58eb3e
-class Examples(NamedTuple):
-    "Inputs with their targets"
-    inputs: pa.Array
-    targets: pa.Array | None
-    class_names: list[str] | None = None  # Those of a Hugging Face data set, in its order
-    origin: str | None = None  # Names the files that they came from, for the cache
-    n_blank: int = 0  # Rows that were dropped for being blank
-
-    def take(self, rows: np.ndarray, part: str) -> 'Examples':
-        "Just `rows`, which are called `part`"
-        if len(rows) == len(self.inputs): return self
-        targets = None if self.targets is None else self.targets.take(rows)
-        origin = self.origin and f'{self.origin} {part}'
-        return Examples(self.inputs.take(rows), targets, self.class_names, origin)
-
-def origin_of(source: Any) -> str | None:
-    "A name for the files of `source`, which differs between the splits of a folder"
-    found = find_files(source)
-    return found and f'{found.files[0]} of {len(found.files)}'
-
-class ExampleSplits:
-    "A source's examples, dealt into training and validation"
-    def __init__(
-        self,
-        whole: Examples,  # Before dealing
-        rows: Rows,
-        held_out: Examples | None = None,  # Validation from another source
-        test: Examples | None = None,
-        by_file: bool = False,  # Whether each file was one text
-    ):
-        self.whole = whole
-        self.rows = rows
-        self.held_out = held_out
-        self.test = test
-        self.by_file = by_file
-        self.train = whole.take(rows.train, 'train')
-        self.valid = whole.take(rows.valid, 'valid') if len(rows.valid) else held_out
-        self.n_blank = sum(part.n_blank for part in (whole, held_out, test) if part is not None)
