@@ -10,14 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..tasks.packed import PackedDataset
+from ..tasks.causal import PackedDataset
 
 # %% ../../nbs/tutorials/00_models.ipynb #22a594df
 class Block(nn.Module):
     "Self-attention and a feed-forward layer, each normalised first"
     def __init__(self, width: int, heads: int):
         super().__init__()
-        self.heads, self.out = heads, nn.Linear(width, width)
+        self.heads = heads
+        self.out = nn.Linear(width, width)
         self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
         self.mlp = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(),
                                  nn.Linear(4 * width, width))
@@ -38,7 +39,8 @@ class TinyTransformer(nn.Module):
     def __init__(self, vocab_size: int, seq_len: int, width: int = 64, layers: int = 2, heads: int = 4,
                  n_out: int | None = None):
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(vocab_size, width), nn.Embedding(seq_len, width)
+        self.tokens = nn.Embedding(vocab_size, width)
+        self.positions = nn.Embedding(seq_len, width)
         for embedding in self.tokens, self.positions: nn.init.normal_(embedding.weight, std=0.1)
         self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, n_out or vocab_size))
@@ -72,7 +74,11 @@ class TinyTranslator(TinyTransformer):
         self.src_size = src_size
 
     def forward(self, src: Tensor, trg: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        h, n = torch.cat([self.embed(src), self.embed(trg + self.src_size)], 1), src.shape[1]
-        past = torch.ones(h.shape[1], h.shape[1], dtype=torch.bool, device=h.device).tril()[:, n:]
-        allowed = torch.cat([mask[:, None].expand(-1, h.shape[1], -1), past.expand(len(h), -1, -1)], 2)
-        return self.head(self.mix(h, allowed[:, None])[:, n:])
+        h = torch.cat([self.embed(src), self.embed(trg + self.src_size)], 1)
+        n_rows, width, _ = h.shape
+        src_width = src.shape[1]
+        past = torch.ones(width, width, dtype=torch.bool, device=h.device).tril()
+        sees_source = mask[:, None].expand(-1, width, -1)
+        sees_target = past[:, src_width:].expand(n_rows, -1, -1)
+        allowed = torch.cat([sees_source, sees_target], 2)
+        return self.head(self.mix(h, allowed[:, None])[:, src_width:])
