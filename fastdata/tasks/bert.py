@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.arrays import IGNORE
-from ..common.buffers import BOOL, buffer
 from ..common.checks import choice, fraction, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.options import declares
@@ -268,9 +267,9 @@ class BertDataset(MaskedTask):
         return self.corpus, docs, edges, np.stack([firsts, ends], 1)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
-        x = buffer(len(rows), self.width)
-        types = buffer(*x.shape)
-        mask = np.zeros(x.shape, BOOL)
+        x = np.empty((len(rows), self.width), np.int64)
+        types = np.empty_like(x)
+        mask = np.zeros(x.shape, bool)
         starts, lengths, labels = _draw_pairs(self._samples, self._pairing, rows, draws.key)
         places, row_lengths = _frame_pairs(self._pairing, lengths, x, types, mask)
         self.corpus.read_into(x, starts, lengths, places)

@@ -15,7 +15,6 @@ import torch
 from torch import Tensor, from_numpy
 
 from ..common.arrays import IGNORE, NO_LIMIT, ceil_div, ranges, rounded_up
-from ..common.buffers import FLOAT32, INT32, buffer
 from ..common.checks import choice, report, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -135,7 +134,7 @@ class LMDataset(CausalTask):
     def data(self) -> Iterable: return [self.corpus]
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
-        both = buffer(2, len(rows), self.width)
+        both = np.empty((2, len(rows), self.width), np.int64)
         stretches = _placeil_div(rows, self._n_targets, self.streams or 1, self.pad_id, both)
         self.corpus.read_into(both, *stretches)
         return both[0], both[1]
@@ -209,7 +208,8 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
     x, y = both
     width = x.shape[1]
     pieces, counts = _pieces_in(all_pieces, seating, rows)
-    starts, lengths, places = np.empty((3, 2 * len(pieces.starts)), np.int64)
+    n_pieces = len(pieces.starts)
+    starts, lengths, places = np.empty((3, 2 * n_pieces), np.int64)  # the inputs, then the targets
     first = 0
     for i, count in enumerate(counts):
         column = 0
@@ -217,13 +217,13 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
             length = pieces.lengths[k]
             unscored = pieces.unscored[k]
             if column + length > width: raise ValueError('A row is longer than the width asked for')
-            starts[2 * k] = pieces.starts[k]
-            lengths[2 * k] = length
-            places[2 * k] = i * width + column
+            starts[k] = pieces.starts[k]
+            lengths[k] = length
+            places[k] = i * width + column
             n_targets = length if pieces.goes_on[k] else length - 1
-            starts[2 * k + 1] = pieces.starts[k] + 1 + unscored
-            lengths[2 * k + 1] = max(n_targets - unscored, 0)
-            places[2 * k + 1] = x.size + i * width + column + unscored
+            starts[n_pieces + k] = starts[k] + 1 + unscored
+            lengths[n_pieces + k] = max(n_targets - unscored, 0)
+            places[n_pieces + k] = x.size + places[k] + unscored
             for j in range(unscored): y[i, column + j] = IGNORE
             column += length
             if length: y[i, column - 1] = IGNORE  # read over, if the document goes on
@@ -235,7 +235,7 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
 def _rows_of(corpus: Corpus, pieces: Pieces, seating: Seating, rows: np.ndarray, width: int,
              pad: int) -> Arrays:
     "x and y for `rows`"
-    both = buffer(2, len(rows), width)
+    both = np.empty((2, len(rows), width), np.int64)
     corpus.read_into(both, *_plan_pieces(pieces, seating, rows, pad, both))
     return both[0], both[1]
 
@@ -304,13 +304,6 @@ def _number_pieces(lengths: np.ndarray, seating: Seating, rows: np.ndarray, posi
                 positions[i, np.uint64(start + j)] = j
                 doc_ids[i, np.uint64(start + j)] = doc_id
             start += length
-
-# %% ../../nbs/tasks/04_causal.ipynb #5ad7efd9
-def _score_mask(allowed: Tensor) -> Tensor:
-    "0 where attention is `allowed`, and minus infinity elsewhere"
-    out = from_numpy(buffer(*allowed.shape, dtype=FLOAT32)) if allowed.is_cpu else None
-    seen, unseen = allowed.new_tensor([0, -torch.inf], dtype=torch.float32)
-    return torch.where(allowed, seen, unseen, out=out)
 
 # %% ../../nbs/tasks/04_causal.ipynb #b8db8999
 @public
@@ -381,8 +374,8 @@ class PackedDataset(CausalTask):
         else:
             seating = self._unpacked._seating
             x, y = self._unpacked.build(rows, draws, width)
-        positions = buffer(*x.shape, dtype=INT32)
-        doc_ids = buffer(*x.shape, dtype=INT32)
+        positions = np.empty(x.shape, np.int32)
+        doc_ids = np.empty(x.shape, np.int32)
         _number_pieces(self._pieces.lengths, seating, rows, positions, doc_ids)
         return x, positions, doc_ids, y
 
@@ -406,7 +399,9 @@ class PackedDataset(CausalTask):
         _, positions, doc_ids, *_ = batch
         keywords = super().as_dict(batch) | dict(position_ids=positions.long(), use_cache=False)
         if choice('attention', attention or self.attention, Attention) == 'mask':
-            keywords['attention_mask'] = _score_mask(self.block_mask(doc_ids))
+            # Eager and SDPA attention both understand a mask that is added to the scores
+            seen, unseen = doc_ids.new_tensor([0, -torch.inf], dtype=torch.float32)
+            keywords['attention_mask'] = torch.where(self.block_mask(doc_ids), seen, unseen)
         return keywords
 
     def _to_continue(self, corpus: Corpus) -> Task:

@@ -19,7 +19,6 @@ from fastcore.foundation import L
 from torch import Tensor
 
 from ..common.arrays import IGNORE, NO_LIMIT, edges_of, ranges
-from ..common.buffers import buffer
 from ..common.checks import choice, report, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -290,7 +289,7 @@ class TaggingDataset(Task):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
         x, mask = padded(self.corpus, self._starts[rows], self._lengths[rows], self._frame, width)
-        y = buffer(*x.shape)
+        y = np.empty_like(x)
         _write_tags(self._words, rows, y)
         return x, mask, y
 

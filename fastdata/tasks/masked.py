@@ -15,7 +15,6 @@ import numpy as np
 from torch import Tensor
 
 from ..common.arrays import IGNORE, ceil_div
-from ..common.buffers import buffer
 from ..common.checks import choice, whole
 from ..common.kernels import kernel
 from ..common.options import declares
@@ -213,8 +212,8 @@ class JointLMDataset(MaskedLMDataset):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
         clean, mask, lengths = self._clean(rows, width)
-        masked, next_y = buffer(2, *clean.shape)
-        masked[:] = clean
+        masked = clean.copy()
+        next_y = np.empty_like(clean)
         masked_y = corrupt(self._masker, masked, lengths, rows, draws.key)
         _write_next_tokens(clean, lengths, next_y)
         return masked, clean, mask, masked_y, next_y

@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..common.arrays import IGNORE
-from ..common.buffers import buffer
 from ..common.kernels import kernel
 from ..order.draws import below, draw, uniform
 from .options import Masking, SpanLaw
@@ -272,6 +271,6 @@ def _corrupt(masker: Masker, x: np.ndarray, lengths: np.ndarray, rows: np.ndarra
 def corrupt(masker: Masker, x: np.ndarray, lengths: np.ndarray, rows: np.ndarray,
             key: int) -> np.ndarray:
     "Corrupt the first `lengths` tokens of the rows of `x` in place, and return the labels"
-    y = buffer(*x.shape)
+    y = np.empty_like(x)
     _corrupt(masker, x, lengths, rows, key, y)
     return y

@@ -15,7 +15,6 @@ import pandas as pd
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from ..common.buffers import buffer
 from ..common.checks import whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -143,10 +142,9 @@ class MixedDataset(Task):
         for group in groups:
             arrays = group.task.arrays(group.rows, group.draws, width)
             if not batch:
-                batch = tuple([buffer(len(rows), *part.shape[1:], dtype=part.dtype)
+                batch = tuple([np.empty((len(rows), *part.shape[1:]), part.dtype)
                                for part in arrays])
-            for i in range(len(batch)): batch[i][group.places] = arrays[i]
-            del arrays  # so that the next group gets this memory, which the processor has at hand
+            for whole, part in zip(batch, arrays): whole[group.places] = part
         return batch
 
     def set_epoch(self, epoch: int) -> None:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..common.arrays import IGNORE, NO_LIMIT, as_array, rounded_up
-from ..common.buffers import buffer
 from ..common.checks import choice, report, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -183,7 +182,7 @@ class PairDataset(Seq2SeqTask):
         if width is None: width = rounded_up(needed, self._frame.multiple)
         if needed > width: raise ValueError('A row is longer than the width asked for')
         y = read_rows(self.trg, self._targets.starts[rows], lengths, width)
-        decoder_input = buffer(*y.shape)
+        decoder_input = np.empty_like(y)
         finish_targets(self._ids, lengths, decoder_input, y)
         return x, decoder_input, mask, y
 

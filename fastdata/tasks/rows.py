@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..common.arrays import ranges, rounded_up
-from ..common.buffers import BOOL, buffer
 from ..common.checks import report, whole
 from ..common.kernels import kernel
 from ..corpus.bounds import Spans
@@ -142,15 +141,15 @@ def padded(corpus: Corpus, starts: np.ndarray, lengths: np.ndarray, frame: Frame
            width: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     "A row for each stretch of `corpus`, in its `frame`, and a mask that is False on the padding"
     if width is None: width = rounded_up(longest(lengths) + frame.n_ends, frame.multiple)
-    x = buffer(len(starts), width)
-    mask = np.zeros(x.shape, BOOL)
+    x = np.empty((len(starts), width), np.int64)
+    mask = np.zeros(x.shape, bool)
     corpus.read_into(x, starts, lengths, _write_frames(frame, lengths, x, mask))
     return x, mask
 
 # %% ../../nbs/tasks/03_rows.ipynb #fa3b40f4
 def read_rows(corpus: Corpus, starts: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
     "Rows of `width` that each begin with a stretch of `corpus`. The rest is not yet written."
-    rows = buffer(len(starts), width)
+    rows = np.empty((len(starts), width), np.int64)
     corpus.read_into(rows, starts, lengths, np.arange(0, rows.size, width))
     return rows
 

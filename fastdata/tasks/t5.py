@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..common.arrays import IGNORE, as_array, ceil_div
-from ..common.buffers import BOOL, buffer
 from ..common.checks import choice, fraction, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -374,9 +373,10 @@ class T5Dataset(Seq2SeqTask):
             starts = self._spans.starts[rows]
             lengths = self._spans.lengths[rows]
         raw = read_rows(self.corpus, starts, lengths, self.raw_len)
-        x = buffer(len(rows), self.width)
-        mask = np.zeros(x.shape, BOOL)
-        decoder_input, y = buffer(2, len(rows), self.decoder_len)
+        x = np.empty((len(rows), self.width), np.int64)
+        mask = np.zeros(x.shape, bool)
+        y = np.empty((len(rows), self.decoder_len), np.int64)
+        decoder_input = np.empty_like(y)
         target_lengths = _corrupt(self._masker, self._noise, raw, lengths, rows, draws.key,
                                   x, mask, y)
         finish_targets(self._ids, target_lengths, decoder_input, y)

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from ..common.arrays import IGNORE
-from ..common.buffers import buffer
 from ..common.checks import whole
 from ..common.kernels import kernel
 from ..common.saving import public
@@ -78,7 +77,8 @@ class TwinSequence(CausalTask):
         _draw_halves(rows, draws.key, self.width // 2, x)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
-        x, y = buffer(2, len(rows), self.width)
+        x = np.empty((len(rows), self.width), np.int64)
+        y = np.empty_like(x)
         self._write_halves(rows, draws, x)
         _finish_rows(x, y, self.mask)
         return x, y
