@@ -137,7 +137,7 @@ def test_an_unproved_design_gets_no_engine(family, part, changes):
     ('mistral', 'pre_tokenizer', dict(prepend_scheme='always'))])
 def test_options_within_a_design_get_the_true_ids(family, part, changes):
     theirs = changed(family, part, **changes)
-    texts = mixed([*SPACES, *BITS, '<s>', *' '.join(SCRIPTS).split()], 6000, random.Random(0))
+    texts = mixed([*SPACES, *BITS, '<s>', *' '.join(SCRIPTS).split()], 12_000, random.Random(0))
     with warnings.catch_warnings(action='error', category=RuntimeWarning):
         ours = HFTokenizer(theirs).encode_batch(texts)
     assert [o.tolist() for o in ours] == [o.ids for o in theirs.encode_batch(texts, add_special_tokens=False)]
