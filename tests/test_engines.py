@@ -2,14 +2,17 @@
 
 The tests marked `proof` are exhaustive: run `pytest -m proof` when an engine's version changes.
 """
+import gc
 import json
 import os
 import random
 import sys
 import unicodedata
 import warnings
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tokenizer_zoo import (
     ENGLISH,
@@ -29,6 +32,7 @@ from fastdata.tokenizers import engines
 from fastdata.tokenizers.protocol import EngineMismatch
 
 ALL = [*FAMILIES, *OTHER_LIBRARIES]
+TEXTS_PER_CALL = 20_000
 CODE_POINTS = [chr(o) for o in range(sys.maxunicode + 1) if unicodedata.category(chr(o)) != 'Cs']
 ASSIGNED = [o for o in CODE_POINTS if unicodedata.category(o) not in ('Cn', 'Co')]
 MARKS = [o for o in ASSIGNED if unicodedata.category(o).startswith('M')]
@@ -63,8 +67,14 @@ def differing(family, texts):
     "Some of the `texts` for which the engine, with its routing and without its sample, is wrong"
     ours, true_ids = pair(family)
     assert ours.fast_engine.ready()
-    encoded, _ = ours.fast_engine._routed(as_strings(texts))
-    wrong = [text for row, (text, ids) in enumerate(zip(texts, true_ids(texts))) if encoded.row(row) != ids]
+    wrong = []
+    for start in range(0, len(texts), TEXTS_PER_CALL):
+        some = texts[start:start + TEXTS_PER_CALL]
+        encoded, _ = ours.fast_engine._routed(as_strings(some))
+        expected = true_ids(some)
+        same_ids = encoded.ids.tolist() == list(chain.from_iterable(expected))
+        if same_ids and np.diff(encoded.offsets).tolist() == list(map(len, expected)): continue
+        wrong += [text for row, text in enumerate(some) if encoded.row(row) != expected[row]]
     return [ascii(text[:80]) for text in sorted(wrong, key=len)[:10]]
 
 
@@ -91,8 +101,10 @@ def test_the_engine_does_nearly_all_of_an_ordinary_job(family):
 @pytest.mark.proof
 @pytest.mark.parametrize('family', ALL)
 def test_every_code_point_gets_the_true_ids(family):
-    assert differing(family, [f"a{o}'t" for o in CODE_POINTS]) == []
-    for context in CONTEXTS: assert differing(family, [context.replace('@', o) for o in ASSIGNED]) == []
+    gc.freeze()  # or most of the time goes into scanning the loaded libraries for cycles
+    assert differing(family, [f"{o}'t" for o in CODE_POINTS]) == []
+    for context in '@', ' '.join(CONTEXTS[1:]):
+        assert differing(family, [context.replace('@', o) for o in ASSIGNED]) == []
 
 
 @pytest.mark.proof

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tiktoken import Encoding
 from tiktoken_ext import openai_public
-
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
 from tokenizers import pre_tokenizers as splitters
 from tokenizers.trainers import BpeTrainer

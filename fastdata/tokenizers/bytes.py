@@ -15,7 +15,7 @@ import pyarrow as pa
 from ..common.checks import whole
 from ..common.saving import public
 from ..common.strings import unpack
-from .base import REPLACEMENT, TextTokenizer, roles_of
+from .base import REPLACEMENT, TextTokenizer, arguments_in, roles_of
 from .protocol import DecodeErrors, Encoded
 
 # %% ../../nbs/tokenizers/03_bytes.ipynb #6cfa4e73
@@ -55,6 +55,8 @@ class ByteTextTokenizer(TextTokenizer):
 
     def _encode(self, texts: pa.Array) -> Encoded: return Encoded(*unpack(texts))
 
+    def _encode_one(self, text: str) -> np.ndarray: return np.frombuffer(text.encode(), np.uint8)
+
     @cached_property
     def _spellings(self) -> dict[int, bytes]:
         return {i: bytes([i - self.shift]) if i in _BYTE_IDS else token.encode()
@@ -79,5 +81,5 @@ class ByteTextTokenizer(TextTokenizer):
         return dict(is_lm=self.is_lm, extra_ids=self.extra_ids, specials=specials)
 
     def restore(self, values: dict) -> None:
-        arguments = {name: value for name, value in values['description'].items() if name != 'kind'}
-        ByteTextTokenizer.__init__(self, **arguments)
+        # Not `type(self)`, since a user's subclass may take other arguments
+        ByteTextTokenizer.__init__(self, **arguments_in(values['description']))

@@ -83,12 +83,10 @@ class SplitTexts(NamedTuple):
     numbers: np.ndarray  # Which of `distinct` each token is
     offsets: np.ndarray  # Each text's first token, then the number of tokens
 
-    def counts(self) -> Counter[str]:
-        "How often each token occurs"
-        counts: Counter[str] = Counter()
+    def add_to(self, counts: Counter[str]) -> None:
+        "Count each token in `counts`"
         for token, times in zip(self.distinct, np.bincount(self.numbers).tolist()):
             if times: counts[token] = counts.get(token, 0) + times
-        return counts
 
 class Splitter:
     "Cuts texts at 'whitespace', into 'chars' or by a function, and perhaps lower-cases each token"
@@ -97,14 +95,25 @@ class Splitter:
         self.split = split
         self.lower = lower
 
+    def _cased(self, tokens: list[str]) -> list[str]:
+        return [token.lower() for token in tokens] if self.lower else tokens
+
+    def _cut(self, text: str) -> list[str]:
+        if not callable(self.split): return list(text) if self.split == 'chars' else text.split()
+        tokens = self.split(text)
+        if isinstance(tokens, str):
+            raise TypeError('split must return a list of tokens, not one string')
+        return list(tokens)
+
+    def tokens_of(self, text: str) -> list[str]:
+        "The tokens of one text"
+        return self._cased(self._cut(text))
+
     def _tokens(self, texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
         if callable(self.split):
-            rows = [self.split(text) for text in as_list(texts)]
-            if any(isinstance(row, str) for row in rows):
-                raise TypeError('split must return a list of tokens, not one string')
-            lists = [list(row) for row in rows]
-            tokens = as_strings(chain.from_iterable(lists), 'the tokens')
-            return tokens, edges_of([len(row) for row in lists])
+            rows = [self._cut(text) for text in as_list(texts)]
+            tokens = as_strings(chain.from_iterable(rows), 'the tokens')
+            return tokens, edges_of([len(row) for row in rows])
         data, offsets = unpack(texts)
         if self.split == 'chars':
             starts = np.append(np.flatnonzero(starts_character(data)), len(data))
@@ -116,12 +125,11 @@ class Splitter:
         "Split `texts`. With `whole`, each text is one token."
         tokens, offsets = (texts, np.arange(len(texts) + 1)) if whole else self._tokens(texts)
         coded = tokens.dictionary_encode()
-        distinct = as_list(coded.dictionary)
-        if self.lower: distinct = [token.lower() for token in distinct]
+        distinct = self._cased(as_list(coded.dictionary))
         return SplitTexts(distinct, coded.indices.to_numpy(), offsets)
 
     def count(self, columns: Iterable[Iterable[str]], whole: bool = False) -> Counter[str]:
         "How often each token occurs in `columns` of texts"
         counts: Counter[str] = Counter()
-        for texts in columns: counts.update(self(as_strings(texts), whole).counts())
+        for texts in columns: self(as_strings(texts), whole).add_to(counts)
         return counts

@@ -144,8 +144,8 @@ def _byte_level_engine(config: dict) -> Engine | None:
     if _types(earlier) == ['Digits'] and uses_regex:
         tokens = [*config['model']['vocab'], *_added(config)]
         return None if any(map(_JOINED_DIGIT.search, tokens)) else DigitsGigatoken(config)
-    isolating = all(step['type'] == 'Split' and step['behavior'] == 'Isolated' and not step['invert']
-                    for step in earlier)
+    isolating = all(step['type'] == 'Split' and step['behavior'] == 'Isolated'
+                    and not step['invert'] for step in earlier)
     return JsonGigatoken(config) if isolating and not uses_regex else None
 
 def _byte_fallback_engine(config: dict) -> Engine | None:
@@ -336,8 +336,10 @@ def _scan(data: np.ndarray, offsets: np.ndarray, verdicts: np.ndarray) -> tuple[
         stop = min(start + _BLOCK, len(data))
         if _is_plain(data[start:stop]): continue
         for place in range(start, stop):
-            if ASCII_END <= data[place] < _LATER_BYTES_END: continue
-            code_point = min(character_at(data, place)[0], _CODE_POINTS - 1)
+            code_point = int(data[place])
+            if ASCII_END <= code_point < _LATER_BYTES_END: continue
+            if code_point >= ASCII_END:
+                code_point = min(character_at(data, place)[0], _CODE_POINTS - 1)
             verdict = verdicts[code_point]
             if verdict == _PROVED: continue
             if verdict == _UNTRIED: untried.add(code_point)
@@ -354,14 +356,18 @@ def _character_trial(character: str) -> str:
     is_mark = unicodedata.category(character).startswith('M')
     return f'{trial} b\u0345{character}' if is_mark else trial
 
-_AWKWARD_BITS = [*' \t\n\r\f\xa0\u3000', '  ', '\r\n', '\n\n', "'s", "'LL", "''", '``', '.', '/', '=' * 9,
-                 'a', 'The', ' the', 'x' * 101, '1', '2345', 'É', 'e\u0301', 'ΟΣ', '中文', '한글', '🙂']
+_AWKWARD_BITS = [*' \t\n\r\f\xa0\u3000', '  ', '\r\n', '\n\n', "'s", "'LL", "''", '``', '.', '/',
+                 '=' * 9, 'a', 'The', ' the', 'x' * 101, '1', '2345', 'É', 'e\u0301', 'ΟΣ', '中文',
+                 '한글', '🙂']
 _N_AWKWARD = 300
 
 def _awkward_texts(added: list[str]) -> pa.Array:
     draws = random.Random(0)
-    return as_strings([''.join(draws.choices(_AWKWARD_BITS + draws.sample(added, min(len(added), 4)),
-                                             k=draws.randrange(8))) for _ in range(_N_AWKWARD)])
+    texts = []
+    for _ in range(_N_AWKWARD):
+        some_added = draws.choices(added, k=4) if added else []
+        texts.append(''.join(draws.choices(_AWKWARD_BITS + some_added, k=draws.randrange(8))))
+    return as_strings(texts)
 
 def _differing(ours: Encoded, theirs: Encoded) -> list[int]:
     "The rows in which two encodings of the same texts differ"

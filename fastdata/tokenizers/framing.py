@@ -112,50 +112,57 @@ def decoder_start(
     if not target.before: return pad_id
     return eos_id if target.after[-1] == eos_id else target.before[0]
 
-# %% ../../nbs/tokenizers/00_framing.ipynb #b19de102
+# %% ../../nbs/tokenizers/00_framing.ipynb #ad5a7479
 class Ends(NamedTuple):
     "What goes around each document, as int64 arrays"
     prefix: np.ndarray
     suffix: np.ndarray
     blanks: np.ndarray  # The ids of whitespace, which may follow a text's own suffix
 
-@kernel
-def _holds_at(ids: np.ndarray, shift: int, place: int, wanted: np.ndarray) -> bool:
-    for i in range(len(wanted)):
-        if ids[place + i] + shift != wanted[i]: return False
-    return True
+_VECTOR = 64  # Ids are copied this many at a time
 
 @kernel
-def _write_framed(ids: np.ndarray, offsets: np.ndarray, shift: int, ends: Ends, opens: np.ndarray,
-                  closes: np.ndarray, out: np.ndarray) -> np.ndarray:
-    prefix, suffix, blanks = ends
-    lengths = np.empty(len(opens), np.int64)
+def _ends_wanted(ids: np.ndarray, offsets: np.ndarray, prefix: np.ndarray, suffix: np.ndarray,
+                 blanks: np.ndarray, opens: np.ndarray,
+                 closes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "Which sequences still need the prefix, and which the suffix"
+    needs_prefix = opens.copy()
+    needs_suffix = closes.copy()
+    for row in range(len(opens)):
+        start = offsets[row]
+        stop = offsets[row + 1]
+        if opens[row] and 0 < len(prefix) <= stop - start and ids[start] == prefix[0]:
+            needs_prefix[row] = (ids[start:start + len(prefix)] != prefix).any()
+            if not needs_prefix[row]: start += len(prefix)  # one token cannot serve as both ends
+        while stop > start and ids[stop - 1] in blanks: stop -= 1
+        if closes[row] and 0 < len(suffix) <= stop - start and ids[stop - 1] == suffix[-1]:
+            needs_suffix[row] = (ids[stop - len(suffix):stop] != suffix).any()
+    return needs_prefix, needs_suffix
+
+@kernel
+def _write_framed(ids: np.ndarray, offsets: np.ndarray, shift: int, prefix: np.ndarray,
+                  suffix: np.ndarray, needs_prefix: np.ndarray, needs_suffix: np.ndarray,
+                  out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.empty(len(needs_prefix), np.int64)
     place = 0
     for row in range(len(lengths)):
         row_place = place
+        if needs_prefix[row]:
+            for i in range(len(prefix)): out[place + i] = prefix[i]
+            place += len(prefix)
         start = offsets[row]
-        stop = offsets[row + 1]
-        body = start  # where the text begins, after a prefix of its own
-        if opens[row]:
-            if stop - start >= len(prefix) and _holds_at(ids, shift, start, prefix):
-                body += len(prefix)
-            else:
-                for token in prefix:
-                    out[place] = token
-                    place += 1
-        # Unsigned positions spare the loop a check for negative ones, so that it runs on vectors
-        for i in range(np.uint64(stop - start)):
-            out[np.uint64(place) + i] = ids[np.uint64(start) + i] + shift
-        place += stop - start
-        if closes[row] and len(suffix):
-            while stop > body and ids[stop - 1] in blanks: stop -= 1
-            suffix_start = stop - len(suffix)
-            if suffix_start < body or not _holds_at(ids, shift, suffix_start, suffix):
-                for token in suffix:
-                    out[place] = token
-                    place += 1
+        length = offsets[row + 1] - start
+        # Copying whole vectors halves the time for lines of bytes. What follows overwrites the
+        # excess. Unsigned positions spare the loop a check for negative ones.
+        copied = min((length + _VECTOR - 1) // _VECTOR * _VECTOR, len(ids) - start)
+        for k in range(np.uint64(copied)):
+            out[np.uint64(place) + k] = ids[np.uint64(start) + k] + shift
+        place += length
+        if needs_suffix[row]:
+            for i in range(len(suffix)): out[place + i] = suffix[i]
+            place += len(suffix)
         lengths[row] = place - row_place
-    return lengths
+    return out[:place], lengths
 
 def add_ends(
     ids: np.ndarray,  # The ids of all sequences, end to end
@@ -169,7 +176,8 @@ def add_ends(
     "The tokens of the framed sequences, and the length of each"
     if not len(opens) == len(closes) == len(offsets) - 1:
         raise ValueError(f'opens and closes need a mark for each of {len(offsets) - 1} sequences')
+    if shift == 0:  # shifted ids, such as bytes, are never special tokens
+        opens, closes = _ends_wanted(ids, offsets, *ends, opens, closes)
     added = np.count_nonzero(opens) * len(ends.prefix) + np.count_nonzero(closes) * len(ends.suffix)
     out = np.empty(len(ids) + added, dtype)
-    lengths = _write_framed(ids, offsets, shift, ends, opens, closes, out)
-    return out[:lengths.sum()], lengths
+    return _write_framed(ids, offsets, shift, ends.prefix, ends.suffix, opens, closes, out)

@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from ..common.arrays import edges_of
 from ..common.checks import need
-from ..common.strings import as_list, as_strings
+from ..common.strings import as_list
 from ..common.threads import in_threads
 from .protocol import Encoded
 
@@ -56,7 +56,7 @@ class Reference:
 
     def ids(self, text: str) -> list[int]:
         "The ids of one text"
-        return self.encode(as_strings([text])).row(0)
+        return list(self.rows([text])[0])
 
 # %% ../../nbs/tokenizers/07_references.ipynb #ec84d531
 class TokenizersReference(Reference):
@@ -67,6 +67,9 @@ class TokenizersReference(Reference):
 
     def rows(self, texts: list[str]) -> list[list[int]]:
         return [row.ids for row in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def ids(self, text: str) -> list[int]:
+        return self.backend.encode(text, add_special_tokens=False).ids  # a batch would wake threads
 
     def decode(self, ids: list[int]) -> str:
         return self.backend.decode(ids, skip_special_tokens=False)
@@ -95,6 +98,8 @@ class CompiledReference(TokenizersReference):
         arrays = [np.empty(0, np.uint32), *(np.from_dlpack(row.ids_dlpack) for row in rows)]
         return np.concatenate(arrays, dtype=np.uint32, casting='unsafe'), list(map(len, rows))
 
+    def ids(self, text: str) -> list[int]: return self._flat([text])[0].tolist()
+
     def added_tokens(self) -> dict[int, Any]: return self.backend.added_tokens
 
     def framed(self, *texts: str) -> tuple[list[int], list[int]]:
@@ -120,8 +125,9 @@ class PythonReference(Reference):
     def rows(self, texts: list[str]) -> list[list[int]]:
         side = 'text_target' if self.for_targets else 'text'
         with _ONE_SIDE_AT_A_TIME:
-            return [self.tokenizer(**{side: text}, add_special_tokens=False, verbose=False).input_ids
-                    for text in texts]
+            answers = (self.tokenizer(**{side: text}, add_special_tokens=False, verbose=False)
+                       for text in texts)
+            return [answer.input_ids for answer in answers]
 
     def decode(self, ids: list[int]) -> str:
         if self.two_vocabs and not self.for_targets:  # its own `decode` knows only the targets'

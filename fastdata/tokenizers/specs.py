@@ -19,7 +19,7 @@ from typing import Any, NotRequired, TypedDict
 from xxhash import xxh3_64_hexdigest
 
 from ..common.checks import need
-from .base import SPELLINGS, roles_of
+from .base import SPELLINGS, looks_special, roles_of
 from .framing import Framing, Template, decoder_start, template_of
 from fastdata.tokenizers.references import (
     Definition,
@@ -181,9 +181,8 @@ def _sentencepiece_spec(proto: bytes) -> Spec:
     assert isinstance(reference, SentencePieceReference)
     model = reference.processor
     vocab = reference.vocab()
-    usual = {name for names in SPELLINGS.values() for name in names}
-    specials = {token: i for token, i in vocab.items() if model.is_control(i) or model.is_unknown(i)
-                or token in usual or token.startswith('<extra_id_')}
+    specials = {token: i for token, i in vocab.items()
+                if model.is_control(i) or model.is_unknown(i) or looks_special(token)}
     stated = dict(pad=model.pad_id(), unk=model.unk_id(), bos=model.bos_id(), eos=model.eos_id())
     roles = roles_of(specials) | {role: i for role, i in stated.items() if i >= 0}
     return with_framing(_spec('', definition, vocab, specials, roles), Framing())
@@ -199,7 +198,8 @@ def _file_spec(path: Path) -> Spec:
     try: return _json_spec(content.decode()) if is_json else _sentencepiece_spec(content)
     except Exception as error:  # tokenizers raises nothing more specific
         if isinstance(error, ImportError) and (is_json or path.suffix == '.model'): raise
-        raise ValueError(f'{path} is not a tokenizer.json or a SentencePiece model: {error}') from None
+        raise ValueError(f'{path} is not a tokenizer.json or a SentencePiece model: '
+                         f'{error}') from None
 
 def load_pretrained(name: str | os.PathLike) -> Any:
     "The transformers tokenizer in a folder or on the hub"
@@ -214,7 +214,8 @@ def spec_of(source: object) -> tuple[Spec, Any]:
     if isinstance(source, str | os.PathLike):
         if os.path.isfile(source): return _file_spec(Path(source)), None
         tokenizer = load_pretrained(source)
-    elif _is_instance(source, 'transformers', 'PreTrainedTokenizerBase'): tokenizer = deepcopy(source)
+    elif _is_instance(source, 'transformers', 'PreTrainedTokenizerBase'):
+        tokenizer = deepcopy(source)
     else: return _object_spec(source), None
     spec = _transformers_spec(tokenizer)
     return spec, tokenizer if spec['definition'] is None else None
@@ -224,7 +225,8 @@ def _object_spec(source: Any) -> Spec:
     if _is_instance(source, 'sentencepiece', 'SentencePieceProcessor'):
         return _sentencepiece_spec(source.serialized_model_proto())
     if _is_instance(source, 'tokenizers', 'Tokenizer'):
-        return _json_spec(source.to_str(), not has_new_tokenizers() and source.encode_special_tokens)
+        split_specials = not has_new_tokenizers() and source.encode_special_tokens
+        return _json_spec(source.to_str(), split_specials)
     if _is_instance(source, 'tokenizers.implementations', 'BaseTokenizer'):
         return _json_spec(source.to_str())
     raise TypeError('Expected the name of a Hugging Face tokenizer, a folder, a tokenizer.json, a '

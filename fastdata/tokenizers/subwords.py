@@ -8,7 +8,6 @@ __all__ = ['Pretrained', 'TokenizerLike', 'WordMarks', 'ForeignTokenizer', 'HFTo
 # %% ../../nbs/tokenizers/11_subwords.ipynb #7c52a487
 import json
 import os
-from collections.abc import Sequence
 from copy import copy
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -18,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..common.saving import public
-from .base import REPLACEMENT, TextTokenizer
+from .base import REPLACEMENT, TextTokenizer, arguments_in
 from .engines import CheckedEngine, checked_engine_of
 from .framing import Framing
 from .protocol import DecodeErrors, Encoded, Seams, Tokenizer
@@ -34,7 +33,7 @@ from fastdata.tokenizers.specs import (
 )
 
 # %% ../../nbs/tokenizers/11_subwords.ipynb #2be4b379
-# Byte-level BPE spells tab, line feed and return as ĉ, Ċ and č, and the first bytes of CJK as ã to é
+# Byte-level BPE spells tab, line feed and return as ĉ, Ċ and č, and CJK's first bytes as ã to é
 _BYTE_LEVEL_STARTS = tuple('ĠĉĊčãäåæçèé')
 _BYTE_LEVEL_ENDS = tuple('Ċč')
 _LINE_ENDS = ('\n', '<0x0A>')
@@ -115,7 +114,8 @@ class HFTokenizer(TextTokenizer):
         other._set_up(spec, self._python_tokenizer, add_bos, add_eos, self._reference_only)
         return other
 
-    def __repr__(self) -> str: return super().__repr__().replace('(', f"({self.spec['name']!r}, ", 1)
+    def __repr__(self) -> str:
+        return super().__repr__().replace('(', f"({self.spec['name']!r}, ", 1)
 
     # What runs it
 
@@ -232,6 +232,9 @@ class HFTokenizer(TextTokenizer):
     def _encode(self, texts: pa.Array) -> Encoded:
         return (self.fast_engine or self.reference).encode(texts)
 
+    def _encode_one(self, text: str) -> np.ndarray:
+        return np.array(self.reference.ids(text), np.uint32)
+
     def _encode_documents(self, texts: pa.Array, opens: np.ndarray, closes: np.ndarray,
                           seams: Seams) -> Encoded:
         if seams == 'joined':
@@ -239,11 +242,11 @@ class HFTokenizer(TextTokenizer):
         return encode_passages(self._encode, texts, opens, closes, self.keeps_line_ends)
 
     @cached_property
-    def _whitespace_ids(self) -> list[int]:
+    def _whitespace_ids(self) -> tuple[int, ...]:
         found = {i for text in _WHITESPACE for i in self.reference.ids(text)}
-        return sorted(found - set(self.special_ids))
+        return tuple(found - set(self.special_ids))
 
-    def _blank_ids(self) -> Sequence[int]: return self._whitespace_ids
+    def _blank_ids(self) -> tuple[int, ...]: return self._whitespace_ids
 
     def _spell(self, ids: list[int], errors: DecodeErrors) -> str:
         parts = []
@@ -265,10 +268,9 @@ class HFTokenizer(TextTokenizer):
                                          'reference_only': self._reference_only}
 
     def restore(self, values: dict) -> None:
-        spec = dict(values['description'])
+        spec = arguments_in(values['description'])
         add_bos = spec.pop('add_bos')
         add_eos = spec.pop('add_eos')
-        spec.pop('kind', None)
         self._set_up(cast(Spec, spec), values.get('python_tokenizer'), add_bos, add_eos,
                      values.get('reference_only', False))
 

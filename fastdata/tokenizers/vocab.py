@@ -21,7 +21,7 @@ import pyarrow as pa
 
 from ..common.checks import whole, whole_or_none
 from ..common.saving import Saved, public
-from .base import SPELLINGS
+from .base import SPELLINGS, looks_special
 from .counting import Split, Splitter
 
 # %% ../../nbs/tokenizers/05_vocab.ipynb #42ded7d4
@@ -100,8 +100,6 @@ class _Stoi(dict):
         return self.unk_id
 
 # %% ../../nbs/tokenizers/05_vocab.ipynb #4056d705
-_USUAL_SPECIALS = {name for names in SPELLINGS.values() for name in names}
-
 @public
 class Vocab(Saved):
     "A fixed list of tokens"
@@ -144,8 +142,7 @@ class Vocab(Saved):
         for token, times in listed.items():
             if times > 1: raise ValueError(f'{token!r} is listed twice')
         if specials is None:
-            specials = [token for token in itos
-                        if token in _USUAL_SPECIALS or token == unk or token.startswith('<extra_id_')]
+            specials = [token for token in itos if looks_special(token) or token == unk]
         for token in specials:
             if token not in listed:
                 raise ValueError(f'The special {token!r} is not among the tokens')

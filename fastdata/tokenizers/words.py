@@ -20,7 +20,7 @@ from ..common.checks import DataWarning
 from ..common.saving import public
 from ..common.strings import as_strings
 from ..corpus.core import Corpus
-from .base import TextTokenizer, roles_of
+from .base import TextTokenizer, arguments_in, roles_of
 from .counting import Split, Splitter, SplitTexts
 from .protocol import Encoded, Tokenizer
 from .vocab import Vocab
@@ -102,6 +102,9 @@ class VocabTokenizer(TextTokenizer):
 
     def _encode(self, texts: pa.Array) -> Encoded: return self._numbered(self.splitter(texts))
 
+    def _encode_one(self, text: str) -> np.ndarray:
+        return self._lookup(self.splitter.tokens_of(text))
+
     def word_ids(self, words: pa.Array) -> Encoded:
         if self.split == 'chars': return super().word_ids(words)
         return self._numbered(self.splitter(words, whole=True))
@@ -141,7 +144,7 @@ class VocabTokenizer(TextTokenizer):
             if rows is not None:
                 seen = Corpus(column.numbers, column.offsets)[rows].tokens
                 column = column._replace(numbers=seen)
-            counts.update(column.counts())
+            column.add_to(counts)
         tok = self.fit(counts)
         pieces = (tok.piece(*tok._numbered(column)) for column in split_columns)
         return [Corpus.from_pieces([piece], tok.dtype, tok) for piece in pieces]
@@ -201,7 +204,7 @@ class VocabTokenizer(TextTokenizer):
         return super().saved_values() | {'split_function': function}
 
     def restore(self, values: dict) -> None:
-        arguments = {name: value for name, value in values['description'].items() if name != 'kind'}
+        arguments = arguments_in(values['description'])
         if 'vocab' in arguments: arguments['vocab'] = Vocab.from_tokens(**arguments['vocab'])
         if isinstance(arguments['split'], dict):
             function = values.get('split_function')
