@@ -18,7 +18,7 @@ from fastai.torch_core import default_device
 from ..common.checks import fraction, whole, whole_or_none
 from ..common.options import Options, declares
 from ..common.saving import Saved, public
-from ..learner.batch_dl import AfterBatch, BatchDL
+from ..learner.batch_dl import INTERNALS, AfterBatch, BatchDL
 from fastdata.loading.loader import (
     Device,
     DropLast,
@@ -98,6 +98,8 @@ class TaskLoaders(Saved, DataLoaders):
                 **changes: Any) -> BatchDL:
         "A loader over raw `test_items`, such as texts or a frame"
         return self.valid.new(test_items, with_labels=with_labels, **changes)
+
+    def __dir__(self) -> list[str]: return sorted(set(super().__dir__()) - INTERNALS)
 
     def saved_values(self) -> dict[str, Any]:
         return dict(loaders=self.loaders, path=str(self.path), device=self.device)

@@ -22,11 +22,12 @@ from ..prepare.cache import tokenized_column
 from ..prepare.ready import document_bytes, has_tokens, ready_corpus
 from ..sources.conll import ConllColumns
 from ..sources.core import Reading, TableReading, TextSource
+from ..sources.examples import Examples, ExampleSplits
 from ..sources.labeled import labeled_items, read_labeled
 from ..sources.pairs import pair_items, read_pairs
 from ..sources.paths import is_raw
 from ..sources.tagged import read_tagged, tagged_items
-from ..sources.validation import Examples, ExampleSplits, Valid
+from ..sources.validation import Valid
 from ..tasks.classes import classes_of
 from ..tasks.labeled import LabeledDataset, TaggingDataset, flattened
 from fastdata.tasks.options import (
