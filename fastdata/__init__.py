@@ -87,7 +87,41 @@ _SAVED = {
 __all__ = sorted(_PUBLIC)
 
 if TYPE_CHECKING:
+    from .common.checks import DataWarning
     from .corpus.core import Corpus
+    from .dls.building import twin_dls
+    from .dls.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls
+    from .dls.supervised import classification_dls, tagging_dls, translation_dls
+    from .hf import HFModel
+    from .learner.accumulation import TokenAccumulation
+    from .learner.batch_dl import BatchDL
+    from .learner.callbacks import MaskTargCallback
+    from .learner.display import plot_lengths
+    from .learner.metrics import MaskedAccuracy, TokenLoss, TokenPerplexity, bpc
+    from .learner.resume import ResumeCallback
+    from .loading.collate import PadCollate
+    from .loading.loader import Loader
+    from .order.buckets import BucketSampler
+    from .prepare.frames import convert_data_to_seq_length, read_and_prepare_data
+    from .prepare.pipeline import pre_tokenize
+    from .sources.conll import read_conll
+    from .sources.files import read_lines
+    from .sources.tables import hub_dataset
+    from .tasks.base import Task
+    from .tasks.bert import BertDataset
+    from .tasks.causal import DocumentDataset, LMDataset, PackedDataset
+    from .tasks.labeled import LabeledDataset, TaggingDataset
+    from .tasks.loss import ScoredLoss, rank_weight
+    from .tasks.masked import JointLMDataset, MaskedLMDataset
+    from .tasks.mixed import MixedDataset
+    from .tasks.pairs import PairDataset
+    from .tasks.t5 import T5Dataset
+    from .tasks.twin import DeterministicTwinSequence, TwinSequence
+    from .tokenizers.bytes import ByteTextTokenizer
+    from .tokenizers.protocol import Tokenizer
+    from .tokenizers.subwords import HFTokenizer
+    from .tokenizers.vocab import Vocab
+    from .tokenizers.words import VocabTokenizer
 
 
 def __getattr__(name: str) -> Any:

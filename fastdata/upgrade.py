@@ -342,7 +342,7 @@ def _old_digests(task: Any, suffix: str = '') -> State:
             digests |= _old_digests(source, f' of source {i}{suffix}')
         return digests
     if _is_ours(task): return {}
-    parent = next(base for base in type(task).__mro__ if base.__module__ == 'fastdata')
+    parent: Any = next(base for base in type(task).__mro__ if base.__module__ == 'fastdata')
     held = vars(task) if parent is fastdata.Task else dict(enumerate(parent.data(task)))
     return {f'data{suffix}': _old_digest(held)}  # type: ignore[arg-type]
 

@@ -50,7 +50,7 @@ Count = TypeVar('Count')
 
 def ceil_div(n: Count, size: int) -> Count:
     "How many groups of `size` it takes to hold `n`"
-    return (n + size - 1) // size  # type: ignore[operator]
+    return (n + size - 1) // size  # type: ignore[operator, return-value]
 
 def rounded_up(n: Any, multiple: int) -> Any:
     "`n`, but at least 1, rounded up to a `multiple`"

@@ -13,6 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..common.options import declares
 from ..common.saving import public
@@ -195,7 +196,7 @@ def tagging_dls(
     if chosen.needs_fitting:
         words, _ = flattened(splits.train.inputs, 'words')
         chosen = chosen.fit(chosen.count([words], words=True))
-    all_tags = [flattened(part.targets, 'tags')[0].unique()
+    all_tags = [pc.list_flatten(part.targets).unique()
                 for part in (splits.whole, splits.held_out) if part is not None]
     found_classes = _classes(classes, splits, all_tags, tags=True)
 
@@ -279,7 +280,8 @@ def translation_dls(
         _check_spaced(pairs.inputs, 'sources', "tok=(VocabTokenizer(split='chars'), None)")
         _check_spaced(pairs.targets, 'targets', "tok=(None, VocabTokenizer(split='chars'))")
     if shared and src_tok.needs_fitting:
-        sides = _Sides(*src_tok.fit_encode([pairs.inputs, pairs.targets], splits.rows.train))
+        columns: list[pa.Array] = [pairs.inputs, pairs.targets]
+        sides = _Sides(*src_tok.fit_encode(columns, splits.rows.train))
     else:
         sides = _encoded_pairs(pairs, src_tok, trg_tok, loading.cache, splits.rows.train)
 
@@ -293,7 +295,8 @@ def translation_dls(
         pad_left=pad_left, pad_to_multiple=pad_to_multiple, decoder_start_id=decoder_start_id,
         eos_id=eos_id)
     reader = PairReader(field=field, reading=reading.as_dict(), exts=exts)
-    return task_loaders(loading, *_pair_tasks(parts, splits.n_blank, task_options), reader=reader)
+    train_task, valid_task, test_task = _pair_tasks(parts, splits.n_blank, task_options)
+    return task_loaders(loading, train_task, valid_task, test_task, reader)
 
 def _pair_tasks(parts: Sequence[_Sides | None], n_blank: int, options: dict[str, Any]) -> list[Any]:
     "A task for each part. Each knows the longest target of all, up to which a model has positions."

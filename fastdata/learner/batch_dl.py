@@ -267,7 +267,7 @@ class BatchDL(Saved, TfmdDL):
         if task is None or len(samples) != len(task) or samples[0][0].shape != task[0][0].shape:
             return L(self.dataset.decode(sample) for sample in samples[:max_n])
         n_inp = task.n_inp
-        answered = [(*sample[:n_inp], *map(best_ids, sample[n_inp:])) for sample in samples]
+        answered: list = [(*row[:n_inp], *map(best_ids, row[n_inp:])) for row in samples]
         return L([(*task.decode(answered[0][:n_inp]), task.answer(answered))])
 
     def show_batch(self, b: Batch | None = None, max_n: int = 9, show: bool = True,

@@ -104,7 +104,8 @@ def plot_lengths(
     if ax is None:
         _, ax = subplots(figsize=(6, 3), layout='constrained')
     bin_width = np.ptp(lens) // 60 + 1  # a whole number, so that each bin has as many lengths
-    ax.hist(lens, np.arange(lens.min(), lens.max() + bin_width + 1, bin_width) - 0.5)
+    bin_edges = np.arange(lens.min(), lens.max() + bin_width + 1, bin_width) - 0.5
+    ax.hist(lens, bin_edges.tolist())
     for percent, style in (50, '--'), (99, ':'):
         mark = np.percentile(lens, percent, method='higher')
         ax.axvline(mark, color='black', linestyle=style, label=f'{percent}% are at most {mark:,}')

@@ -255,7 +255,7 @@ class ResumeCallback(SavedCallback):
     def _restore_own(self, state: dict[str, Any]) -> None:
         "The place in the schedule, and if the ranks are the same, each one's own state"
         same_ranks = len(state['ranks']) == (dist.get_world_size() if group_is_running() else 1)
-        in_mid_epoch = self.dl.loader.position.first > 0
+        in_mid_epoch = state['loader']['step'] > 0
         if in_mid_epoch:
             recounted = (self.epoch + self.skipped_batches / len(self.dl)) / self.n_epoch
             self.learn.pct_train = state['pct_train'] if same_ranks else recounted

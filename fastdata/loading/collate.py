@@ -69,7 +69,7 @@ def _unnested(name: str, values: list) -> _Nested | None:
 
 def _padded(field: _Nested, n_rows: int, width: int, pad: float) -> Tensor:
     "`field` as a tensor whose rows have `width`, and whose inner lists are as long as the longest"
-    is_real = np.ones(n_rows, bool)
+    is_real: np.ndarray = np.ones(n_rows, bool)
     for depth, lens in enumerate(field.levels):
         size = width if depth == 0 else int(lens.max(initial=0))
         inner = np.zeros((*is_real.shape, size), bool)
