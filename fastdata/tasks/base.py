@@ -93,7 +93,7 @@ class _Text(str):
 def _bytes_of(value: object) -> Iterator[bytes]:
     "Bytes that differ if `value` does, and are the same in every process"
     if isinstance(value, Corpus): yield value.digest.encode()
-    elif value is None or isinstance(value, str | bytes | Number): yield repr(value).encode()
+    elif value is None or isinstance(value, str | bytes | Number): yield f'{value!r},'.encode()
     elif isinstance(value, Mapping): yield from _bytes_of(list(value.items()))
     elif isinstance(value, Set): yield from _bytes_of(sorted(value, key=repr))
     elif isinstance(value, Sequence):
@@ -117,7 +117,7 @@ _TOKENS_AT_A_TIME = 2**16
 def _declares_data(cls: type) -> bool:
     "Whether the `data` of `cls` was written for its `build`"
     nearest = next(o for o in cls.__mro__ if {'data', 'build'} & o.__dict__.keys())
-    return 'data' in nearest.__dict__
+    return callable(nearest.__dict__.get('data'))
 
 # %% ../../nbs/tasks/02_base.ipynb #68748e16
 def _prepare_learners() -> None:
@@ -324,7 +324,8 @@ class Task(Saved, Dataset):
     def _digest(self) -> str:
         digest = xxh3_64()
         if not self.n: return digest.hexdigest()
-        data = self.data() if _declares_data(type(self)) else Task.data(self)
+        cls = type(self) if _declares_data(type(self)) else Task
+        data = cls.data(self)  # through the class, as a task may well have an attribute `data`
         # A lone corpus or table is one value, and not something to loop over
         for value in data if isinstance(data, tuple | list | Iterator) else [data]:
             for part in _bytes_of(value): digest.update(part)
@@ -361,7 +362,8 @@ class Task(Saved, Dataset):
             classes=self.classes, c=self.c, n_inp=self.n_inp, keywords=self.keywords,
             random=self.random, ordered=self.ordered, labeled=self.labeled, packed=self.packed,
             streams=self.streams)
-        return dict(form='empty', declared=declared, options=dict(self.options), kept=self.kept())
+        kept = type(self).kept(self)  # through the class, as for `data`
+        return dict(form='empty', declared=declared, options=dict(self.options), kept=kept)
 
     def _state(self) -> dict[str, Any]:
         "The attributes that may have changed since the constructor ran"

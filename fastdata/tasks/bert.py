@@ -223,7 +223,7 @@ _NARROWEST = 5  # [CLS] A [SEP] B [SEP]
 
 @public
 class BertDataset(MaskedTask):
-    "Batches of `(x, token_types, attention_mask, y, pair_label)`. The default loss adds both heads."
+    "Batches of `(x, token_types, attention_mask, y, pair_label)`. The loss adds both heads."
     n_inp = 3
     keywords = 'input_ids', 'token_type_ids', 'attention_mask', 'labels', 'next_sentence_label'
 
@@ -284,7 +284,7 @@ class BertDataset(MaskedTask):
         return text if label == IGNORE else f'({_LABEL_NAMES[pairs][label]}) {text}'
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
-        "Each item as a segment A, with nothing more masked. With `targets`, samples as in training."
+        "Each item as a segment A, with nothing more masked. With `targets`, training's samples."
         corpus = self._with_masks(items, task_adds_ends=True)
         if targets is not None: return BertDataset(corpus, **self.options)
         options: dict[str, Any] = self.options | dict(pairs=None, mask_prob=0., short_seq_prob=0.)

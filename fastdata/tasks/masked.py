@@ -62,7 +62,7 @@ def _fates(x: np.ndarray, y: np.ndarray, masker: Masker) -> np.ndarray:
 
 # %% ../../nbs/tasks/07_masked.ipynb #4cf75a09
 def _replaced(ids: Iterable[int], old: Iterable[int], new: int) -> list[int]:
-    "`ids`, with `new` in place of each run `old`. `str.replace` does it, on a character for each id."
+    "`ids`, with `new` in place of each run `old`, by `str.replace` on a character for each id"
     text = ''.join(map(chr, ids)).replace(''.join(map(chr, old)), chr(new))
     return list(map(ord, text))
 

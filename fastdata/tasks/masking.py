@@ -172,6 +172,12 @@ def _next_unit(order: np.ndarray, n_units: int, turn: int, bits: int) -> int:
     return unit
 
 @kernel
+def _unit_size(work: Work, unit: int) -> int:
+    "Its tokens, as a signed number"
+    start = np.int64(work.unit_starts[unit])
+    return work.unit_starts[unit + 1] - start
+
+@kernel
 def _span_length(thresholds: np.ndarray, bits: int) -> int:
     "A span's length in units, by the low half of `bits`"
     length = 1
@@ -194,7 +200,7 @@ def _add_spans(work: Work, n_eligible: int, n_units: int, thresholds: np.ndarray
         meets_another = False
         while length < wanted:
             unit = _wrapped(first + length, n_units)
-            unit_size = np.int64(work.unit_starts[unit + 1]) - np.int64(work.unit_starts[unit])
+            unit_size = _unit_size(work, unit)
             if n_picked + size + unit_size > limit: break
             meets_another |= work.taken[unit]
             size += unit_size
@@ -229,11 +235,10 @@ def choose_spans(work: Work, n_eligible: int, n_units: int, thresholds: np.ndarr
     if n_picked or not budget: return n_picked
     unit = below(key, _LAST_RESORT_DRAW, n_units)
     work.taken[unit] = True
-    start = np.int64(work.unit_starts[unit])
-    size = work.unit_starts[unit + 1] - start
+    size = _unit_size(work, unit)
     part = size if size <= longest_word else budget
     skipped = below(key, _WORD_PART_DRAW, size - part + 1)
-    return mark_span(work, n_eligible, start + skipped, part, 0)
+    return mark_span(work, n_eligible, work.unit_starts[unit] + skipped, part, 0)
 
 # %% ../../nbs/tasks/06_masking.ipynb #ec0dc7cd
 @kernel

@@ -155,7 +155,7 @@ class MixedDataset(Task):
         if self.seed is None and self._served is not None:
             self.epoch = self._served // self.n
             self._served += len(rows)
-            worker = get_worker_info()  # workers start afresh each pass, from a seed that they share
+            worker = get_worker_info()  # workers start afresh each pass, from a shared seed
             if worker is not None: self.epoch += (worker.seed - worker.id) % _WORKER_EPOCHS
         return super().__getitems__(rows)
 

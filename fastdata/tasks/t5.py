@@ -395,7 +395,7 @@ class T5Dataset(Seq2SeqTask):
         for position, token in enumerate(y.tolist()):
             if position == 0 or token in sentinels: edges += [position, position + 1]
         texts = self.tok.texts(y, [*edges, len(y)], True)
-        return ' '.join(f'{sentinel}⟦{span}⟧' for sentinel, span in zip(texts[::2], texts[1::2]))
+        return ' '.join(f'{name}⟦{span}⟧' for name, span in zip(texts[::2], texts[1::2]))
 
     def answer(self, samples: list[Sample]) -> Any: return ' '.join(map(self.show_target, samples))
 
