@@ -1854,6 +1854,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'fastdata.tasks.masking._next_unit': ('tasks/masking.html#_next_unit', 'fastdata/tasks/masking.py'),
                                         'fastdata.tasks.masking._span_length': ( 'tasks/masking.html#_span_length',
                                                                                  'fastdata/tasks/masking.py'),
+                                        'fastdata.tasks.masking._unit_size': ('tasks/masking.html#_unit_size', 'fastdata/tasks/masking.py'),
                                         'fastdata.tasks.masking._wrapped': ('tasks/masking.html#_wrapped', 'fastdata/tasks/masking.py'),
                                         'fastdata.tasks.masking.budget_of': ('tasks/masking.html#budget_of', 'fastdata/tasks/masking.py'),
                                         'fastdata.tasks.masking.choose_spans': ( 'tasks/masking.html#choose_spans',
