@@ -9,6 +9,7 @@ import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet as pq
 import torch
@@ -68,6 +69,10 @@ def to_store(text, source, tok, mb, **options):
     return run
 
 
+def bare_csv(path):
+    return pyarrow.csv.read_csv(path, parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True))
+
+
 def store(text):
     tok, paragraphs = ByteTextTokenizer(add_eos=True), text.raw.decode().split('\n\n')
     race('Bytes: text to a store', to_store(text, text.path, tok, text.mb),
@@ -80,7 +85,7 @@ def store(text):
              {"PyArrow's bare read": once(lambda read=read, path=path: read(path), text.mb)}, 'MB/s', 0.5, 41)
     pd.DataFrame({'id': 0, 'text': paragraphs}).to_csv(table := text.tmp / 'a.csv', index=False)
     race('Bytes: CSV to a store', to_store(text, table, tok, text.mb),
-         {'limit: `pandas.read_csv` alone': once(lambda: pd.read_csv(table), text.mb)}, 'MB/s')
+         {"PyArrow's bare read": once(lambda: bare_csv(table), text.mb)}, 'MB/s', rounds=41)
     words = VocabTokenizer().fit(text.lines)
     stoi = dict(words.vocab.stoi)
     race('Words: text to a `Corpus`', once(lambda: pre_tokenize(text.path, words), text.mb),

@@ -2,6 +2,9 @@
 import json
 import os
 import pty
+import re
+import shlex
+import shutil
 import subprocess
 import sys
 import termios
@@ -25,22 +28,51 @@ for command in ('tokenize a.jsonl --out a --field body --tokenizer openai-commun
     assert main(command.split()) == 0
 assert not {'torch', 'fastai'} & set(sys.modules)'''
     result = python(code, tmp_path)
-    lines, ids = result.stdout.splitlines(), pretrained('openai-community/gpt2')(['Hello world', '\x1b[31m']).input_ids
+    lines = result.stdout.splitlines()
+    ids = pretrained('openai-community/gpt2')(['Hello world', '\x1b[31m']).input_ids
     info = json.loads(lines[2])
-    assert (info['sequences'], info['tokens'], info['length_percentiles']['0%']) == (4, 2 * len(sum(ids, [0, 0])), 3)
-    assert lines[3:5] == ["0\t'Hello world<|endoftext|>'",
-                          "1\t'\\x1b[31m<|endoftext|>'"] and 'Tokenizing' not in result.stderr
+    assert info['sequences'] == 4
+    assert info['tokens'] == 2 * sum(len(row) + 1 for row in ids)
+    assert info['length_percentiles']['0%'] == 3
+    assert lines[3:5] == ["0\t'Hello world<|endoftext|>'", "1\t'\\x1b[31m<|endoftext|>'"]
+    assert 'Tokenizing' not in result.stderr
 
 
 @pytest.mark.parametrize('args, status, text', [
     ('--version', 0, fastdata.__version__), ('tokenize --help', 0, '--scheduler'), ('', 2, 'required'),
-    ('info nothing', 1, 'no store'), ('tokenize nothing --out a', 1, 'No file matches'), ('show a --bogus', 2,
-                                                                                          '--bogus')])
+    ('info nothing', 1, 'no store'), ('tokenize nothing --out a', 1, 'No file matches'),
+    ('show a --bogus', 2, '--bogus'), ('upgrade --help', 0, 'trust'), ('upgrade nothing', 1, 'nothing')])
 def test_the_installed_command(tmp_path, args, status, text):
-    result = subprocess.run([Path(sys.executable).with_name('fastdata'), *args.split()], cwd=tmp_path, text=True,
-                            capture_output=True)
-    said = result.stderr if status else result.stdout
-    assert result.returncode == status and text in said and (not status or said.count('\n') == 1)
+    command = Path(sys.executable).with_name('fastdata')
+    result = subprocess.run([command, *args.split()], cwd=tmp_path, text=True, capture_output=True)
+    assert result.returncode == status
+    assert text in (result.stderr if status else result.stdout)
+    assert len(result.stderr.splitlines()) == (1 if status else 0)
+
+
+@pytest.mark.parametrize(('files', 'n_rows'), [
+    ({'train.txt': 'a\n', 'test.txt': 'b\n'}, [1, 2]), ({'part-0': '{"text": "a"}\n'}, [1, 1]),
+    ({'a.tsv': 'id\ttext\n1\t"a\n2\tb"\n'}, [2, 1]), ({'a.csv': '1,"Hi" there\n2,no\n'}, [2])])
+def test_advice_is_given_as_flags_that_work(tmp_path, capsys, files, n_rows):
+    for name, text in files.items(): (tmp_path / name).write_text(text)
+    sources = [str(tmp_path / name) for name in files]
+    command = ['tokenize', '--out', str(tmp_path / 'out')]
+    assert main(command + sources) == 1
+    offers = re.findall(r'pass (.*?)(?:\. |$)', capsys.readouterr().err.strip())
+    for offer, expected in zip(offers, n_rows, strict=True):
+        assert main(command + shlex.split(offer) + (sources if offer.startswith('--') else [])) == 0
+        assert len(fastdata.Corpus.open(tmp_path / 'out')) == expected
+
+
+def test_upgrade_keeps_the_original_and_is_done_once(tmp_path, capsys):
+    released = Path(__file__).with_name('released') / 'objects.pkl'
+    path = Path(shutil.copy(released, tmp_path))
+    assert main(['upgrade', str(path)]) == 0
+    [original] = set(tmp_path.iterdir()) - {path}
+    assert str(original) in capsys.readouterr().out
+    assert original.read_bytes() == released.read_bytes()
+    assert main(['upgrade', str(path)]) == 0
+    assert 'needs no upgrade' in capsys.readouterr().out
 
 
 def test_text_is_shown_on_a_terminal_that_knows_only_ascii(tmp_path):
@@ -56,7 +88,8 @@ def test_clearing_the_cache_spares_other_files(capsys):
     folder = Path(os.environ['FASTDATA_CACHE'])
     fastdata.Corpus.from_seqs([[1]]).save(folder / f"a.txt-{'0' * 16}")
     (folder / 'mine.json').touch()
-    assert not main(['cache', '--clear']) and 'a.txt' in capsys.readouterr().out
+    assert main(['cache', '--clear']) == 0
+    assert 'a.txt' in capsys.readouterr().out
     assert [o.name for o in folder.iterdir()] == ['mine.json']
 
 
@@ -68,4 +101,5 @@ fastdata.pre_tokenize((time.sleep(2e-4) or 'x' * 300 for _ in range(8192)), fast
     termios.tcsetwinsize(terminal, (24, 80))
     subprocess.run([sys.executable, '-c', code], stderr=terminal, check=True)
     os.write(terminal, b'.')
-    assert b'tokens/s' in os.read(screen, 9999) and python(code).stderr == ''
+    assert b'tokens/s' in os.read(screen, 9999)
+    assert python(code).stderr == ''

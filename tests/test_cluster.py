@@ -7,17 +7,25 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
+import pyarrow.compute as pc
 import pytest
 from distributed import Client, LocalCluster
 
 from fastdata import ByteTextTokenizer, VocabTokenizer, pre_tokenize
 from fastdata.cli import main
+from fastdata.tokenizers.protocol import EngineMismatch
 
 TOK = ByteTextTokenizer(add_eos=True)
 
 
 class Fragile(ByteTextTokenizer):
     "Logs each portion of text, and kills its process the first time that it meets the word 'boom'"
+    def __init__(self, log):
+        super().__init__(add_eos=True)
+        self.log = log
+
+    def __reduce__(self): return Fragile, (self.log,)
+
     def encode_piece(self, texts, *marks):
         log = Path(self.log)
         if 'boom\n' in texts.to_pylist() and not log.with_suffix('.died').exists():
@@ -25,6 +33,17 @@ class Fragile(ByteTextTokenizer):
             os.kill(os.getpid(), signal.SIGKILL)
         with log.open('a') as file: file.write(texts[0].as_py())
         return super().encode_piece(texts, *marks)
+
+
+class Hasty(ByteTextTokenizer):
+    "Gives wrong ids, and finds that out only when it meets the word 'boom'"
+    may_mismatch = True
+
+    def encode_piece(self, texts, *marks):
+        if 'boom' in texts.to_pylist(): raise EngineMismatch('boom')
+        return super().encode_piece(pc.utf8_upper(texts), *marks)
+
+    def with_reference(self): return TOK
 
 
 @pytest.fixture(scope='module')
@@ -39,9 +58,7 @@ def job(tmp_path):
     "A file of about ten parts, its serial store, and a fragile tokenizer"
     (tmp_path / 'a.txt').write_text(''.join('boom\n' if i == 300_000 else f'line {i} é\n' for i in range(350_000)))
     pre_tokenize(tmp_path / 'a.txt', TOK, tmp_path / 'serial')
-    tok = Fragile(add_eos=True)
-    tok.log = str(tmp_path / 'log')
-    return tmp_path / 'a.txt', tok, tmp_path / 'shared'
+    return tmp_path / 'a.txt', Fragile(str(tmp_path / 'log')), tmp_path / 'shared'
 
 
 def same(folder):
@@ -51,7 +68,9 @@ def same(folder):
 def test_a_killed_dask_worker_costs_only_its_shard(tmp_path, job, client):
     pre_tokenize(*job, executor=client)
     done = (tmp_path / 'log').read_text().splitlines()
-    assert same(tmp_path) and (tmp_path / 'log.died').exists() and 8 <= len(done) == len(set(done))
+    assert same(tmp_path)
+    assert (tmp_path / 'log.died').exists()
+    assert 8 <= len(done) == len(set(done))
     assert not list(tmp_path.glob('.*shards'))
 
 
@@ -61,13 +80,16 @@ def test_a_rerun_skips_the_finished_shards(tmp_path, job):
         return (tmp_path / 'log').read_text().splitlines()
     with pytest.raises(BrokenProcessPool): run()
     assert not (tmp_path / 'shared.idx').exists()
-    before, done = len((tmp_path / 'log').read_text().splitlines()), run()
-    assert same(tmp_path) and 6 <= before < len(done) == len(set(done))
+    before = len((tmp_path / 'log').read_text().splitlines())
+    done = run()
+    assert same(tmp_path)
+    assert 6 <= before < len(done) == len(set(done))
 
 
 def test_the_command_line_and_data_in_memory(tmp_path, job, client):
     assert not main(['tokenize', str(job[0]), '--out', str(job[2]), '--eos', '--scheduler', client.scheduler.address])
-    assert same(tmp_path) and (tmp_path / 'serial.json').read_bytes() == (tmp_path / 'shared.json').read_bytes()
+    assert same(tmp_path)
+    assert (tmp_path / 'serial.json').read_bytes() == (tmp_path / 'shared.json').read_bytes()
     pre_tokenize(iter(job[0].read_text().splitlines(True)), TOK, job[2], executor=client)
     assert same(tmp_path)
 
@@ -75,4 +97,17 @@ def test_the_command_line_and_data_in_memory(tmp_path, job, client):
 def test_an_executor_gets_the_work_of_a_one_shot_source_that_needs_a_vocabulary():
     with ThreadPoolExecutor(1) as pool, patch.object(pool, 'submit', wraps=pool.submit) as submit:
         corpus = pre_tokenize(iter(['a b', 'b']), VocabTokenizer(), executor=pool)
-    assert submit.called and [corpus.tok.decode(o) for o in corpus] == ['a b', 'b']
+    assert submit.called
+    assert [corpus.tok.decode(o) for o in corpus] == ['a b', 'b']
+
+
+@pytest.mark.parametrize('once', [False, True])
+@pytest.mark.parametrize('shared', [False, True])
+def test_a_job_is_redone_from_the_start_when_a_fast_engine_errs(tmp_path, once, shared):
+    lines = [f'line {i} ' + 'x' * 300 for i in range(20_000)] + ['boom']
+    tok = Hasty(add_eos=True)
+    with ThreadPoolExecutor(1) as pool, pytest.warns(UserWarning):
+        pre_tokenize(iter(lines) if once else lines, tok, tmp_path / 'shared',
+                     executor=pool if shared else None)
+    pre_tokenize(lines, TOK, tmp_path / 'serial')
+    assert same(tmp_path)

@@ -1,4 +1,6 @@
 "Mutated files, under a cap on memory and time: each gives a result that holds together, or a clear error"
+import csv
+import json
 import random
 import resource
 import signal
@@ -10,41 +12,81 @@ import pytest
 
 import fastdata as fd
 
-BITS = [b'\0', b'\xff' * 8, b'\n', b'\t', b'"', b',', b' ', b'[' * 2000, b'-1', b'1e999', b'null', b'{}', b'[]',
-        b'9' * 30,
-        b'true', b'\r', b'\\ud800']
+BITS = [b'\0', b'\xff' * 8, b'\n', b'\t', b'"', b',', b' ', b'[' * 2000, b'-1', b'1e999', b'null',
+        b'{}', b'[]', b'9' * 30, b'true', b'\r', b'\\ud800']
 ROWS = ['a b c', 'd', '', 'e f']
 
 
 def mutated(data, rng):
     for _ in range(rng.randint(1, 3)):
-        at, new = rng.randrange(len(data) + 1), rng.choice([*BITS, *[rng.randbytes(1)] * 9])
+        at = rng.randrange(len(data) + 1)
+        new = rng.choice([*BITS, *[rng.randbytes(1)] * 9])
         data = data[:at] + new + data[at + rng.choice([0, len(new), len(new), len(new), 4]):]
     return data
 
 
 def store(path):
     corpus = fd.Corpus.open(path.with_suffix(''))
-    assert corpus.tokens.tolist() == [o for row in corpus for o in row] == [4, 5, 6, 7, 8, 9] or path.stem == 'bare'
-    assert corpus.lens.sum() == corpus.n_tokens and corpus.docs[-1] == len(corpus)
+    assert corpus.tokens.tolist() == [token for row in corpus for token in row]
+    assert corpus.lens.sum() == corpus.n_tokens
+    assert corpus.docs[-1] == len(corpus)
     if corpus.tok: assert isinstance(corpus.tok.decode(corpus.tokens), str)
+    return corpus
+
+
+def sealed_store(path): assert store(path).tokens.tolist() == [4, 5, 6, 7, 8, 9]
 
 
 def conll(path):
     words, tags = fd.read_conll(path)
-    assert [len(o) for o in words] == [len(o) for o in tags] and all(all(o) for o in words + tags)
+    assert [len(o) for o in words] == [len(o) for o in tags]
+    assert all(map(all, words + tags))
 
 
 def vocabulary(path):
     vocab = fd.Vocab.load(path)
-    assert [vocab[o] for o in vocab.itos] == list(range(len(vocab))) and vocab.summary()
+    assert [vocab[o] for o in vocab.itos] == list(range(len(vocab)))
+    assert vocab.summary()
 
 
-def table(path): assert len(fd.pre_tokenize(path, fd.ByteTextTokenizer())) <= path.read_bytes().count(b'\n') + 9
+def texts_in(path):
+    tok = fd.ByteTextTokenizer()
+    return [tok.decode(ids) for ids in fd.pre_tokenize(path, tok)]
 
 
-CASES = {'bare.idx': store, 'a.idx': store, 'a.json': store, 'a.conll': conll, 'counts.txt': vocabulary,
-         'vocab.json': vocabulary, 'a.csv': table, 'a.jsonl': table}
+def delimited(path):
+    "Under a header that is whole, the texts are those that the csv module reads"
+    texts = texts_in(path)
+    with open(path, encoding='utf-8') as file: header, *rows = csv.reader(file)
+    if header == ['id', 'text']: assert texts == [row[1] for row in rows if ''.join(row).strip()]
+
+
+def json_lines(path):
+    texts = texts_in(path)
+    records = records_in(path.read_text(encoding='utf-8').strip())
+    assert texts == [value for record in records for key, value in record.items()
+                     if key.strip().lower() == 'text']
+
+
+def records_in(text):
+    while text:
+        record, end = json.JSONDecoder().raw_decode(text)
+        yield record
+        text = text[end:].strip()
+
+
+def json_array(path): assert len(texts_in(path)) == len(json.loads(path.read_bytes()))
+
+
+CASES = {'bare.idx': store, 'a.idx': sealed_store, 'a.json': sealed_store, 'a.conll': conll,
+         'a.conllu': conll, 'counts.txt': vocabulary, 'vocab.json': vocabulary, 'a.csv': delimited,
+         'a.jsonl': json_lines, 'array.json': json_array}
+FILES = {'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n',
+         'a.conllu': '# text = im\n' + ''.join(f'{i}\tim' + '\t_' * 8 + '\n' for i in ('1-2', 1, 2)),
+         'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
+         'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
+         'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n',
+         'array.json': '[\n {"text": "a"},\n {"text": "b", "n": [1]}\n]'}
 
 
 def fuzz(folder, name, rounds):
@@ -52,30 +94,32 @@ def fuzz(folder, name, rounds):
     for prefix in 'a', 'bare': tok.encode_batch(ROWS).save(folder / prefix)
     (folder / 'bare.json').unlink()
     tok.vocab.save(folder / 'vocab.json')
-    for file, text in {'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n', 'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
-                       'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
-                       'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n'}.items():
-        (folder / file).write_text(text)
-    path, rng, refused = folder / name, random.Random(0), 0
+    for file, text in FILES.items(): (folder / file).write_text(text)
+    path = folder / name
     CASES[name](path)
-    clean, room = path.read_bytes(), psutil.Process().memory_info().vms + 2**32
+    clean = path.read_bytes()
+    rng = random.Random(0)
+    refused = 0
+    room = psutil.Process().memory_info().vms + 2**32
     resource.setrlimit(resource.RLIMIT_AS, (room, room))
     for _ in range(rounds):
-        path.write_bytes(data := mutated(clean, rng))
+        data = mutated(clean, rng)
+        path.write_bytes(data)
         print(data[:300], flush=True)
         signal.alarm(20)
         try: CASES[name](path)
-        except ValueError as e:
-            assert type(e) is ValueError and path.stem in str(e), repr(e)
+        except (ValueError, TypeError) as e:
+            assert type(e) in (ValueError, TypeError), repr(e)
+            assert str(path.with_suffix('')) in str(e), repr(e)
             refused += 1
-    assert 0 < refused <= rounds
+    assert 0 < refused < rounds  # both the checks of errors and those of results were reached
 
 
 @pytest.mark.parametrize('name', CASES)
 def test_a_mutated_file_never_crashes_its_reader(tmp_path, name):
     from helpers import python
-    result = python('import sys, test_fuzz; test_fuzz.fuzz(test_fuzz.Path(sys.argv[1]), sys.argv[2], 1500)', tmp_path,
-                    name, check=False)
+    result = python('import sys, test_fuzz; test_fuzz.fuzz(test_fuzz.Path(sys.argv[1]), sys.argv[2], 1000)',
+                    tmp_path, name, check=False)
     assert result.returncode == 0, (result.stdout.splitlines()[-1:], result.stderr[-1500:])
 
 

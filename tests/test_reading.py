@@ -4,6 +4,7 @@ import io
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from unittest.mock import patch
 
 import datasets
@@ -15,9 +16,17 @@ from helpers import python, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastdata import ByteTextTokenizer, lm_dls, pre_tokenize, read_and_prepare_data, read_conll, read_lines
-from fastdata.prepare import files, shards
-from fastdata.prepare.sources import Source
+from fastdata import (
+    ByteTextTokenizer,
+    lm_dls,
+    pre_tokenize,
+    read_and_prepare_data,
+    read_conll,
+    read_lines,
+)
+from fastdata.prepare import shards
+from fastdata.sources import files
+from fastdata.sources.core import Source
 
 TOK = ByteTextTokenizer()
 TEXTS = ['NA', '', 'null', '007', 'two\nlines, "quoted"; é\t.', ' spaced ']
@@ -31,13 +40,14 @@ def serial_and_in_parts(path, block, size, **options):
     tok = ByteTextTokenizer(add_bos=True, add_eos=True)
     with patch.object(files, 'BLOCK', block), patch.object(shards, 'BLOCK', 4 * size), ThreadPoolExecutor(1) as pool:
         serial, shared = (pre_tokenize(path, tok, executor=o, **options) for o in (None, pool))
-    assert rows_of(serial) == rows_of(shared) and serial.docs.tolist() == shared.docs.tolist()
+    assert rows_of(serial) == rows_of(shared)
+    assert serial.docs.tolist() == shared.docs.tolist()
     return [tok.decode(o) for o in serial]
 
 
 @given(st.text('ab é\n\n\u2029\x85', min_size=1), st.sampled_from(['\n', '\r\n', '\r']), st.booleans(),
        st.integers(3, 9), st.integers(1, 9))
-def test_p01_p17_plain_text_reads_alike_however_it_is_saved_or_divided(tmp_path_factory, text, end, bom, block, size):
+def test_plain_text_reads_alike_however_it_is_saved_or_divided(tmp_path_factory, text, end, bom, block, size):
     path = tmp_path_factory.mktemp('plain') / 'a.txt'
     path.write_bytes(('\ufeff' * bom + text.replace('\n', end)).encode())
     lines = re.findall(r'[^\n]*\n|[^\n]+', text)
@@ -55,8 +65,21 @@ def test_small_files_read_together_as_they_do_one_by_one(tmp_path_factory, texts
     folder, tok = tmp_path_factory.mktemp('small'), ByteTextTokenizer(add_bos=True, add_eos=True)
     for i, text in enumerate(texts): (folder / f'{i}.txt').write_bytes(text.encode())
     together = pre_tokenize(folder, tok, unit=unit, sentences=sentences)
-    with patch.object(files.RawFile, 'small', False): apart = pre_tokenize(folder, tok, unit=unit, sentences=sentences)
-    assert rows_of(together) == rows_of(apart) and together.docs.tolist() == apart.docs.tolist()
+    with patch.object(files.TextFile, 'small', False): apart = pre_tokenize(folder, tok, unit=unit, sentences=sentences)
+    assert rows_of(together) == rows_of(apart)
+    assert together.docs.tolist() == apart.docs.tolist()
+
+
+@given(st.text('ab1 é/<.\n', min_size=1), st.integers(30, 60))
+def test_passages_are_cut_only_where_no_subword_spans(tmp_path_factory, text, block):
+    path = tmp_path_factory.mktemp('plain') / 'a.txt'
+    text = ''.join(f'{text[i:i + 3]}a b' for i in range(len(text)))  # a place to cut in each block
+    path.write_bytes(text.encode())
+    with patch.object(files, 'BLOCK', block), patch.object(files.TextFile, 'small', False):
+        parts = Source(path).cut_into('file', 'passages').table()[0].to_pylist()
+    assert ''.join(parts) == text
+    for before, after in pairwise(parts):
+        assert re.match(r'\n\|\w|[ab1]\| [ab1]', f'{before[-1]}|{after}')
 
 
 def test_half_a_character_is_not_made_whole_by_the_next_file(tmp_path):
@@ -71,19 +94,19 @@ def test_tables_read_as_the_csv_module_wrote_them(tmp_path_factory, texts, sep, 
     rows = [row for i, text in enumerate(texts) for row in ([i, text], ['', ''], [])[:1 + i % 3]]
     csv.writer(out, delimiter=sep, lineterminator='\n').writerows([['ID', 'Text'], *rows])
     path.write_bytes((title + out.getvalue()).replace('\n', end).encode('utf-8-sig'))
-    assert serial_and_in_parts(path, block, size) == texts
+    assert serial_and_in_parts(path, block, size, quoted=True) == texts
 
 
 @pytest.mark.parametrize('packed', ['', '.gz', '.bz2', '.zst'])
 @pytest.mark.parametrize('kind', ['csv', 'tsv', 'jsonl', 'parquet'])
-def test_d27_every_format_gives_the_same_texts_in_order(tmp_path, kind, packed):
+def test_every_format_gives_the_same_texts_in_order(tmp_path, kind, packed):
     frame, path = pd.DataFrame({'id': range(6), 'Text': TEXTS}), tmp_path / f'a.{kind}{packed}'
     content = dict(csv=frame.to_csv(), tsv=frame.to_csv(sep='\t'), jsonl=frame.to_json(orient='records', lines=True))
     with pa.output_stream(path) as out: out.write(frame.to_parquet() if kind == 'parquet' else content[kind].encode())
     assert read(path) == read(tmp_path) == read(f'{tmp_path}/*') == TEXTS
 
 
-def test_d26_d27_data_in_memory_keeps_its_order_and_is_unchanged():
+def test_data_in_memory_keeps_its_order_and_is_unchanged():
     texts, frame = list(TEXTS), pd.DataFrame({'text': TEXTS}, index=[5, 3, 3, 0, 9, 1])
     hf = datasets.Dataset.from_dict({'id': range(6), 'text': TEXTS[::-1]}).select(range(5, -1, -1))
     for source in (texts, tuple(texts), iter(texts), frame, frame.text, frame.text.astype(object).to_numpy(), hf,
@@ -108,9 +131,10 @@ def test_parts_of_json_lines_parquet_and_raw_bytes_give_the_serial_result(tmp_pa
     ('a.csv', b'id,text\n1,"open\n2,b\n', 'line 2: a quoted cell'), ('a.csv', b'text,text\n1,2', 'more than one'),
     ('a.csv', b'id,text\n1,a\n2,\xff\n', 'line 3: .*encoding='), ('a.csv', b'text\ntext,more\n', 'header could be'),
     ('a.jsonl', b'{"body": "a"}', r"\['body'\]"), ('a.jsonl', b'{"text": "a"}\n' * 7 + b'{"text": null}', 'line 8'),
-    ('a.jsonl', b'{"text": "a"}\n{"text": "\xff"}', 'line 2: .*encoding='), ('a.json', b'[\n{"text": "a"}]', 'line 1'),
-    ('a.csv', b'id,type,body\n1,img,\n2,text,hello\n', 'no header'), ('a.csv', b'review\ngood\ntext\nfine',
-                                                                      'no header'),
+    ('a.jsonl', b'{"text": "a"}\n{"text": "\xff"}', 'line 2: .*encoding='),
+    ('a.json', b'[\n{"text": a}]', 'line 2'),
+    ('a.csv', b'id,type,body\n1,img,\n2,text,hello\n', 'no header'),
+    ('a.csv', b'review\ngood\ntext\nfine', 'no header'),
     ('a.parquet', b'PAR1 nonsense', 'cannot be read as Parquet')])
 def test_a_bad_file_gets_an_error_that_names_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
@@ -132,14 +156,17 @@ def test_a_pipe_gives_all_its_text_and_is_refused_for_tables():
 import sys, fastdata as fd
 print(len(fd.pre_tokenize('/dev/stdin', fd.ByteTextTokenizer(), format=sys.argv[1])))'''
     text, table = (python(code, o, check=False, input='{"text": "a"}\n' * 200_000) for o in ('text', 'jsonl'))
-    assert text.stdout == '200000\n' and 'is a pipe' in table.stderr
+    assert text.stdout == '200000\n'
+    assert 'is a pipe' in table.stderr
 
 
 def test_sources_that_transform_come_in_chunks_or_hold_tuples():
-    upper = datasets.Dataset.from_dict({'text': ['a']}).with_transform(lambda o: {'text': [t.upper()
-                                                                                           for t in o['text']]})
-    assert read(upper) == ['A'] and read(pd.read_csv(io.StringIO('text\na\nb'), chunksize=1)) == ['a', 'b']
-    assert read([('a', 'b')], field=[1, 0]) == ['b', 'a'] and read(pd.Series([float('nan')]), nulls='empty') == ['']
+    def upper(block): return {'text': [text.upper() for text in block['text']]}
+
+    assert read(datasets.Dataset.from_dict({'text': ['a']}).with_transform(upper)) == ['A']
+    assert read(pd.read_csv(io.StringIO('text\na\nb'), chunksize=1)) == ['a', 'b']
+    assert read([('a', 'b')], field=[1, 0]) == ['b', 'a']
+    assert read(pd.Series([float('nan')]), nulls='empty') == ['']
 
 
 def test_missing_files_folders_and_nulls(tmp_path):
@@ -149,7 +176,7 @@ def test_missing_files_folders_and_nulls(tmp_path):
     pq.write_table(pa.table({'text': ['a', None]}), tmp_path / 'a.parquet')
     with pytest.raises(ValueError, match='Row 1 .*a.parquet is missing'): read(tmp_path / 'a.parquet')
     assert read(tmp_path / 'a.parquet', nulls='empty') == ['a', '']
-    (tmp_path / 'README.md').write_text('about')
+    (tmp_path / 'notes.md').write_text('about')
     with pytest.raises(ValueError, match='both tables'): read(tmp_path)
 
 
@@ -163,7 +190,8 @@ def test_one_long_line_is_read_up_to_the_limit(tmp_path):
 def test_frames_print_nothing_and_their_parquet_files_open_without_us(tmp_path, capsys):
     (tmp_path / 'a.txt').write_text('hé\nyou\n')
     frame = read_and_prepare_data(tmp_path / 'a.txt')
-    assert list(frame) == ['text', 'tokenized', 'lens', 'lens_cum_sum'] and capsys.readouterr() == ('', '')
+    assert list(frame) == ['text', 'tokenized', 'lens', 'lens_cum_sum']
+    assert capsys.readouterr() == ('', '')
     frame.to_parquet(tmp_path / 'a.parquet')
     code = 'import sys, pandas; print(pandas.read_parquet(sys.argv[1]).tokenized[0].tolist())'
     assert python(code, tmp_path / 'a.parquet').stdout == '[2, 107, 198, 172, 13, 1]\n'
@@ -190,7 +218,7 @@ def test_conll_u_skips_comments_and_the_lines_for_ranges_and_empty_nodes(tmp_pat
                                   ['1-2/im/_/_', '1/in/in/ADP', '2/dem/der/DET', '2.1/x/x/X', '3/Ha us/Haus/NOUN'])]
     (tmp_path / 'a').write_text('\n'.join([*rows, '', *rows]))
     assert read_conll(tmp_path / 'a', 1, 3) == ([['in', 'dem', 'Ha us']] * 2, [['ADP', 'DET', 'NOUN']] * 2)
-    with pytest.raises(ValueError, match='numbers its words'): read_conll(tmp_path / 'a')
+    assert read_conll(tmp_path / 'a') == read_conll(tmp_path / 'a', 1, 3)
 
 
 def test_a_conll_header_or_column_of_numbers_is_not_read_as_words(tmp_path):

@@ -18,7 +18,7 @@ from ..corpus.core import Corpus, shared_tokenizer
 from .column import TokenArray, TokenDtype
 from .frames import token_column
 from ..sources.core import Reading
-from ..sources.paths import find_files
+from ..sources.paths import find_files, is_raw
 from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/prepare/06_ready.ipynb #35f61b03
@@ -44,6 +44,7 @@ def _tokens_in(source: Any, reading: Reading) -> Corpus | None:
         if corpus.tok and 'text' in source: _check_current(corpus, corpus.tok, source['text'])
         return corpus
     if is_store(source): return Corpus.open(source)
+    if is_raw(source) and not any(map(is_store, source[:1])): return None  # texts, even if URLs
     found = find_files(source)
     if found is None or not found.stores: return None
     return Corpus.open(found.files[0]) if len(found.files) == 1 else Corpus.concat(found.files)

@@ -108,13 +108,20 @@ def _class_level(found: FileList) -> int:
     deepest = max(map(len, folders))
     for level in range(deepest):
         names = {steps[level] for steps in folders if len(steps) > level}
-        if len(names - set(_UNLABELED)) > 1: break
-    else: return max(deepest - 1, 0)
-    for steps in folders:
-        if any(plain_role(step) == 'train' for step in steps[level + 1:-1]):
-            raise ValueError(f"The classes could be named above or below the splits in {found.name}"
-                             f"/{'/'.join(steps)}: put train and valid at the top")
-    return level
+        labeled = names - set(_UNLABELED)
+        are_splits = all(plain_role(name) != 'other' for name in labeled)
+        if len(labeled) > 1 and not are_splits: return level
+    return max(deepest - 1, 0)
+
+def _check_no_class_is_a_split(found: FileList, level: int) -> None:
+    "Refuse a training folder that has subfolders, if it would be a class or lie inside one"
+    for steps in sorted(set(map(tuple, _folders(found)))):
+        for i in range(level, len(steps) - 1):
+            if plain_role(steps[i]) != 'train': continue
+            path = '/'.join([found.root, *steps[:i + 1]])
+            raise ValueError(f'The classes could be named above or below {path}. For its '
+                             f'subfolders, pass source={path!r}. For folders like '
+                             f'{steps[level]!r}, with all their files, pass splits=False')
 
 def _classes(found: FileList, level: int) -> list[str | None]:
     "Each file's class, if it has one"
@@ -239,8 +246,9 @@ class _Training(NamedTuple):
 
 def _from_classes(found: FileList, valid: Valid, reading: Reading) -> _Training:
     splits = reading.splits and not _top_folders_are_classes(found)
-    train, other = held_apart(_without_loose_files(found), valid, splits)
+    train, other = held_apart(_without_loose_files(found) if splits else found, valid, splits)
     level = _class_level(train)
+    if splits and train.is_folder: _check_no_class_is_a_split(train, level)
     train = _in_classes(train, level)
     return _Training(_read_classes(train, level, reading), plan_rows(train, other, None),
                      [Path(file) for file in train.files], level if valid is None else None)

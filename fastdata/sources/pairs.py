@@ -211,7 +211,7 @@ def _check_options(path: Any, exts: Any, field: Any, reading: TableReading) -> N
     if isinstance(exts, str) or len(exts) != 2:
         raise ValueError(f"exts must be a pair such as ('.en', '.de'): {exts!r}")
     if not is_path(path):
-        raise TypeError(f'exts is for parallel files. For a table, pass field={exts!r}')
+        raise TypeError(f'exts is for parallel files. For a table, pass exts=None, field={exts!r}')
     unused = set(reading.changed()) - {'encoding', 'splits'}
     if tuple(field) != ('src', 'trg'): unused.add('field')
     if unused: raise TypeError(f'{min(unused)} is for tables, and cannot go with exts')

@@ -156,19 +156,19 @@ def _undecided(found: FileList, roles: _Roles) -> ValueError:
         return roles.paths(*wanted) if found.is_folder else roles.files(*wanted)
 
     held = named(*_HELD_OUT)
+    own_valid = f", valid={_shown(named('valid'))}" if 'valid' in roles.present else ''
     if 'train' in roles.present:
         problem = f"also {named('other', 'unsure')[0]}, which is in no split"
-        call = f"source={_shown(named('train'))}"
-        if 'valid' in roles.present: call += f", valid={_shown(named('valid'))}"
+        call = f"source={_shown(named('train'))}{own_valid}"
     elif 'other' in roles.present:
         problem = 'nothing named for training'
         others = named('other')
         if len(others) > _MOST_SHOWN: call = f'valid={_shown(held)}'
-        else: call = f"source={_shown(others)}, valid={_shown(named('valid') or held)}"
+        else: call = f'source={_shown(others)}{own_valid}'
     else:
         problem = 'nothing else to train on'
-        call = f'source={held[0]!r}'
-        if len(held) > 1: call += f', valid={held[-1]!r}'
+        first, *rest = named('valid') + named('test', 'unsure')
+        call = f'source={first!r}, valid={rest[-1]!r}' if rest else f'source={first!r}'
     return ValueError(f'{found.name} holds {name_of(held[0])}, which is named as held out, and '
                       f'{problem}. To choose the files, pass {call}. '
                       'To train on all of them, pass splits=False')
@@ -219,7 +219,7 @@ def held_out_files(found: FileList, splits: bool = True) -> FileList:
     if splits and not found.settled and _may_hold_splits(found):
         roles = _Roles(found)
         if 'train' in roles.present and roles.present & {'valid', 'test'}:
-            raise _holds_splits(found, roles.paths('valid') or roles.paths('test'))
+            raise _holds_splits(found, roles.paths('valid') or roles.paths('test'), 'valid')
     return settled(found)
 
 def one_split(found: FileList, splits: bool = True) -> FileList:
@@ -229,6 +229,6 @@ def one_split(found: FileList, splits: bool = True) -> FileList:
     named = roles.paths if found.is_folder else roles.files
     raise _holds_splits(found, named('train') or named('other') or named(*_HELD_OUT)[:1])
 
-def _holds_splits(found: FileList, one: list[str]) -> ValueError:
+def _holds_splits(found: FileList, one: list[str], option: str = 'source') -> ValueError:
     return ValueError(f'{found.name} holds splits, and one is needed here. To choose one, pass '
-                      f'source={_shown(one)}. To join them all, pass splits=False')
+                      f'{option}={_shown(one)}. To join them all, pass splits=False')

@@ -17,7 +17,14 @@ from .examples import Examples, ExampleSplits, origin_of
 
 from ..common.strings import as_arrow
 from .conll import ConllColumns, conll_columns, only_conll
-from .core import Source, TableReading, TextSource, held_out, with_field
+from fastdata.sources.core import (
+    Source,
+    TableReading,
+    TextSource,
+    held_out,
+    refuse_containers,
+    with_field,
+)
 from .files import FORMATS, TextFile
 from .paths import FileList, find_files, is_raw
 from .tables import Column, class_names, column_names, named
@@ -74,6 +81,7 @@ def _has_sentence_rows(file: TextFile) -> bool:
 def _is_table(found: FileList, reading: TableReading) -> bool:
     if reading.format is not None: return reading.format != 'text'
     file = TextFile(found.files[0], reading.encoding)
+    refuse_containers([file])
     if file.suffix in FORMATS and file.suffix != '.tsv': return True
     return 'conll' not in file.suffix and file.repeatable and _has_sentence_rows(file)
 
@@ -89,8 +97,9 @@ def _from_table(table: Source, label: Column | None) -> list[pa.Array]:
     columns = table.values(names, label)
     words = as_sentences(columns[0], 'words')
     if label is None: return [words]
-    is_text = columns[0].type == pa.large_string()
-    if is_text and len(words) > 1 and len(words.values) <= len(words):
+    cells = columns[0]
+    are_bare = cells.type == pa.large_string() and not _PRINTED_LIST.fullmatch(cells[0].as_py())
+    if are_bare and len(words) > 1 and len(words.values) <= len(words):
         raise ValueError(f'{table.name} has one word in each row, so its sentences are unknown. '
                          "Group them first, as with df.groupby('sentence').agg(list)")
     return [words, as_sentences(columns[1], 'tags')]
