@@ -147,6 +147,7 @@ def text_loaders(task: TextTask, source: TextSource, valid: Valid, given_tok: To
         parts.append(other)
     if tok is not None and tok.needs_fitting:
         parts = tok.refit(parts[:1], parts[1:])
+        tok.note_fitted(parts[0].tok)
         tok = parts[0].tok.with_ends(tok.add_bos, tok.add_eos)
 
     valid_options = task.options | task.valid_changes

@@ -6,10 +6,11 @@
 __all__ = ['SampleMap', 'sample_map', 'BertDataset']
 
 # %% ../../nbs/tasks/08_bert.ipynb #be36db9a
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from ..common.arrays import IGNORE
 from ..common.checks import choice, fraction, whole, whole_or_none
@@ -19,10 +20,12 @@ from ..common.saving import public
 from ..corpus.bounds import Spans
 from ..corpus.core import Corpus
 from ..order.draws import Draws, below, draw, key_of, shuffled_range, uniform
-from .base import Arrays, Sample, Task, as_corpus, pad_id_of
-from .masked import MaskedTask
+from .base import Arrays, Sample, Task, as_corpus
+from .masked import MaskedTask, row_template
 from .masking import PAIR_DRAW, corrupt, masker_of, needed_id, needed_tokenizer
 from .options import BertMasking, Epochs, NItems, Pairs, ShortSeqProb, TaskSeed
+from ..tokenizers.framing import Template
+from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/tasks/08_bert.ipynb #1d709a39
 class SampleMap(NamedTuple):
@@ -157,9 +160,6 @@ class _Pairing(NamedTuple):
     has_pairs: bool
     swaps: bool  # whether label 1 swaps A and B, or puts a stranger in B's place
     room: int  # for the text of A and B together
-    cls: int
-    sep: int
-    pad: int
 
 @kernel
 def _draw_pairs(samples: SampleMap, pairing: _Pairing, rows: np.ndarray,
@@ -192,34 +192,60 @@ def _draw_pairs(samples: SampleMap, pairing: _Pairing, rows: np.ndarray,
         starts[2 * i + 1], lengths[2 * i + 1] = b
     return starts, lengths, labels
 
+# %% ../../nbs/tasks/08_bert.ipynb #fbe6506a
+class _Marks(NamedTuple):
+    "A `Template` in the form that a kernel takes"
+    ids: np.ndarray  # all its special ids, in order
+    types: np.ndarray  # their token types
+    n_before: int
+    n_between: int
+    first_type: int
+    second_type: int
+
+def _marks_of(template: Template) -> _Marks:
+    return _Marks(np.array(template.ids([]), np.int64), np.array(template.types(0), np.int64),
+                  len(template.before), len(template.between),
+                  template.first_type, template.second_type)
+
+def _pair_template(tok: Tokenizer) -> Template:
+    if tok.framing.pair is not None and tok.framing.pair.n_added > 0: return tok.framing.pair
+    cls = needed_id(tok.cls_token_id, 'cls', tok)
+    sep = needed_id(tok.sep_token_id, 'sep', tok)
+    return Template(before=(cls,), between=(sep,), after=(sep,),
+                    before_types=(0,), between_types=(0,), after_types=(1,), second_type=1)
+
 # %% ../../nbs/tasks/08_bert.ipynb #b11611aa
 @kernel
-def _frame_pairs(pairing: _Pairing, lengths: np.ndarray, x: np.ndarray, types: np.ndarray,
-                 mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _frame_pairs(single: _Marks, pair: _Marks, pad: int, lengths: np.ndarray, x: np.ndarray,
+                 types: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     "Write all but the segments. Returns the places in `x` that those go to, and the rows' lengths."
     places = np.empty_like(lengths)
     row_lengths = np.empty(len(x), np.int64)
     for i in range(len(x)):
         a_length = lengths[2 * i]
         b_length = lengths[2 * i + 1]
-        b_start = 1 + a_length + 1
-        end = b_start + b_length + 1 if b_length else b_start
-        x[i, 0] = pairing.cls
-        x[i, b_start - 1] = pairing.sep
-        x[i, end - 1] = pairing.sep
-        x[i, end:] = pairing.pad
-        types[i, :b_start] = 0
-        types[i, b_start:end] = 1
+        marks = pair if b_length else single
+        a_start = marks.n_before
+        b_start = a_start + a_length + marks.n_between
+        end = len(marks.ids) + a_length + b_length
+        for k in range(len(marks.ids)):
+            place = k
+            if k >= marks.n_before: place += a_length
+            if k >= marks.n_before + marks.n_between: place += b_length
+            x[i, place] = marks.ids[k]
+            types[i, place] = marks.types[k]
+        types[i, a_start:a_start + a_length] = marks.first_type
+        types[i, b_start:b_start + b_length] = marks.second_type
+        x[i, end:] = pad
         types[i, end:] = 0
         mask[i, :end] = True
-        places[2 * i] = i * x.shape[1] + 1
+        places[2 * i] = i * x.shape[1] + a_start
         places[2 * i + 1] = i * x.shape[1] + b_start
         row_lengths[i] = end
     return places, row_lengths
 
 # %% ../../nbs/tasks/08_bert.ipynb #676da761
 _LABEL_NAMES = {'order': ('in order', 'swapped'), 'next': ('next', 'random')}
-_NARROWEST = 5  # [CLS] A [SEP] B [SEP]
 
 @public
 class BertDataset(MaskedTask):
@@ -243,12 +269,13 @@ class BertDataset(MaskedTask):
                                short_seq_prob=short_seq_prob, n_items=n_items, seed=seed, **options)
         self.corpus = as_corpus(corpus, tokens=True)
         tok = needed_tokenizer(corpus.tok)
-        seq_len = whole('seq_len', seq_len, _NARROWEST)
+        self._pair_marks = _marks_of(_pair_template(tok))
+        self._single_marks = _marks_of(row_template(tok))
+        n_specials = max(len(self._single_marks.ids), len(self._pair_marks.ids))
+        seq_len = whole('seq_len', seq_len, n_specials + 2)
         n_segments = 1 if choice('pairs', pairs, Pairs) is None else 2
-        room = seq_len - 1 - n_segments  # less CLS, and a SEP after each segment
-        self._pairing = _Pairing(has_pairs=pairs is not None, swaps=pairs == 'order', room=room,
-                                 cls=needed_id(tok.cls_token_id, 'cls', tok),
-                                 sep=needed_id(tok.sep_token_id, 'sep', tok), pad=pad_id_of(tok))
+        room = seq_len - (len(self._single_marks.ids) if pairs is None else n_specials)
+        self._pairing = _Pairing(has_pairs=pairs is not None, swaps=pairs == 'order', room=room)
         masking = BertMasking.among(options)
         self._masker = masker_of(tok, masking)
         self._samples = sample_map(corpus, room, n_segments, short_seq_prob, epochs, n_items,
@@ -271,10 +298,18 @@ class BertDataset(MaskedTask):
         types = np.empty_like(x)
         mask = np.zeros(x.shape, bool)
         starts, lengths, labels = _draw_pairs(self._samples, self._pairing, rows, draws.key)
-        places, row_lengths = _frame_pairs(self._pairing, lengths, x, types, mask)
+        places, row_lengths = _frame_pairs(self._single_marks, self._pair_marks, self.pad_id,
+                                           lengths, x, types, mask)
         self.corpus.read_into(x, starts, lengths, places)
         y = corrupt(self._masker, x, row_lengths, rows, draws.key)
         return (x, types, mask, y, labels) if self._pairing.has_pairs else (x, types, mask, y)
+
+    def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
+        "The pair label goes by two names, as ALBERT gives no loss without its own"
+        found = super().as_dict(batch)
+        if 'next_sentence_label' in found:
+            found['sentence_order_label'] = found['next_sentence_label']
+        return found
 
     def show_target(self, sample: Sample) -> str:
         text = super().show_target(sample)

@@ -28,7 +28,6 @@ from .base import Arrays, Sample, Task, as_corpus, pad_id_of
 from .classes import PLAIN_TYPES, class_ids, classes_of
 from .options import Classes, Delimiters, LabeledOverflow, MaxChars, PadToMultiple
 from fastdata.tasks.rows import (
-    NO_TOKEN,
     Frame,
     added_ends,
     fitted,
@@ -82,8 +81,8 @@ class LabeledDataset(Task):
                                seq_len=seq_len, overflow=overflow, pad_to_multiple=pad_to_multiple)
         _, eos = added_ends(corpus.tok)  # it is set aside and put back, so that it survives a cut
         multiple = width_multiple(pad_to_multiple, seq_len)
-        self._frame = Frame(pad_id_of(corpus.tok), after=eos, multiple=multiple)
-        texts = stripped(corpus, corpus.document_spans(), NO_TOKEN, eos)
+        self._frame = Frame.of(pad_id_of(corpus.tok), after=eos, multiple=multiple)
+        texts = stripped(corpus, corpus.document_spans(), (), eos)
         self._rows = fitted(texts, _room(seq_len, self._frame),
                             choice('overflow', overflow, LabeledOverflow))
         self._y = ids[self._rows.texts]
@@ -261,7 +260,7 @@ class TaggingDataset(Task):
             seq_len=seq_len, max_chars=max_chars, pad_to_multiple=multiple,
             delimiters=sorted(delimiters) if delimiters else delimiters)
         self._arguments = dict(words=words, tags=tags, tok=tok, classes=self.classes, **options)
-        self._frame = Frame(pad_id_of(tok), *added_ends(tok), multiple=multiple)
+        self._frame = Frame.of(pad_id_of(tok), *added_ends(tok), multiple=multiple)
         room = _room(seq_len, self._frame)
 
         coded = flat_words.cast(pa.large_string()).dictionary_encode()
@@ -276,7 +275,7 @@ class TaggingDataset(Task):
             self._sentence_edges, pieces.offsets, room, chars_before,
             whole_or_none('max_chars', max_chars) or NO_LIMIT,
             _are_delimiters(distinct, delimiters)[which])
-        self._words = _Words(pieces.offsets, tag_ids, row_edges, n_before=1 if tok.add_bos else 0)
+        self._words = _Words(pieces.offsets, tag_ids, row_edges, n_before=len(tok.prefix_ids))
         token_edges = pieces.offsets[row_edges]
         self._starts = token_edges[:-1]
         self._lengths = np.diff(token_edges)

@@ -137,10 +137,10 @@ class PairDataset(Seq2SeqTask):
         self.decoder_start_id = self._ids.start
         self.eos_id = self._ids.eos
         multiple = width_multiple(pad_to_multiple, seq_len)
-        self._frame = Frame(pad_id_of(src.tok), left=bool(pad_left), multiple=multiple)
+        self._frame = Frame.of(pad_id_of(src.tok), left=bool(pad_left), multiple=multiple)
 
         added_bos, _ = added_ends(trg.tok)
-        targets = stripped(trg, Spans(trg.offsets[:-1], trg.lens), added_bos, self.eos_id)
+        targets = stripped(trg, Spans(trg.offsets[:-1], trg.lens), added_bos, [self.eos_id])
         lens = np.maximum(src.lens, targets.lengths + 1)
         kept = _fitting(lens, seq_len, overflow)
         self._sources = Spans(src.offsets[:-1][kept], src.lens[kept])

@@ -7,6 +7,7 @@ __all__ = ['NO_TOKEN', 'Fitted', 'fitted', 'windows', 'added_ends', 'stripped', 
            'read_rows', 'copy_into']
 
 # %% ../../nbs/tasks/03_rows.ipynb #2250649f
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,29 +63,29 @@ def windows(rows: np.ndarray, size: int, n_tokens: int) -> Spans:
 # %% ../../nbs/tasks/03_rows.ipynb #87d80577
 NO_TOKEN = -1  # in place of a special token's id, where there is to be none
 
-def added_ends(tok: Tokenizer | None) -> tuple[int, int]:
+def added_ends(tok: Tokenizer | None) -> tuple[Sequence[int], Sequence[int]]:
     "The ids that `tok` puts before and after each text"
-    if tok is None: return NO_TOKEN, NO_TOKEN
-    before = tok.start_id if tok.add_bos and tok.start_id is not None else NO_TOKEN
-    after = tok.end_id if tok.add_eos and tok.end_id is not None else NO_TOKEN
-    return before, after
+    if tok is None: return (), ()
+    return tok.prefix_ids, tok.suffix_ids
 
-def _is_at(corpus: Corpus, positions: np.ndarray, lengths: np.ndarray, token: int) -> np.ndarray:
-    "For texts of `lengths`, whether the token at each of `positions` is `token`"
-    found = np.full(len(lengths), NO_TOKEN)
-    corpus.read_into(found, positions, np.minimum(lengths, 1), np.arange(len(lengths)))
-    return found == token
+def _is_at(corpus: Corpus, positions: np.ndarray, lengths: np.ndarray,
+           ids: Sequence[int]) -> np.ndarray:
+    "For texts of `lengths`, whether `ids` stand at each of `positions`"
+    found = np.full((len(lengths), len(ids)), NO_TOKEN)
+    n_read = np.where(lengths >= len(ids), len(ids), 0)
+    corpus.read_into(found, positions, n_read, np.arange(0, found.size, len(ids)))
+    return (found == ids).all(1)
 
-def stripped(corpus: Corpus, spans: Spans, first: int, last: int) -> Spans:
-    "`spans`, less the token `first` where it opens one and the token `last` where it closes one"
+def stripped(corpus: Corpus, spans: Spans, first: Sequence[int], last: Sequence[int]) -> Spans:
+    "`spans`, less the ids `first` where they open one and the ids `last` where they close one"
     starts, lengths = spans
-    if first != NO_TOKEN:
+    if first:
         opened = _is_at(corpus, starts, lengths, first)
-        starts = np.where(opened, starts + 1, starts)
-        lengths = np.where(opened, lengths - 1, lengths)
-    if last != NO_TOKEN:
-        closed = _is_at(corpus, starts + np.maximum(lengths - 1, 0), lengths, last)
-        lengths = np.where(closed, lengths - 1, lengths)
+        starts = np.where(opened, starts + len(first), starts)
+        lengths = np.where(opened, lengths - len(first), lengths)
+    if last:
+        closed = _is_at(corpus, starts + lengths - len(last), lengths, last)
+        lengths = np.where(closed, lengths - len(last), lengths)
     return Spans(starts, lengths)
 
 # %% ../../nbs/tasks/03_rows.ipynb #051c6483
@@ -104,13 +105,18 @@ def longest(lens: np.ndarray) -> int:
 class Frame(NamedTuple):
     "What surrounds a text in its row"
     pad: int
-    before: int = NO_TOKEN
-    after: int = NO_TOKEN
-    left: bool = False  # whether the padding goes on the left
-    multiple: int = 1  # of which a batch's width is one
+    before: np.ndarray  # special ids
+    after: np.ndarray
+    left: bool  # whether the padding goes on the left
+    multiple: int  # of which a batch's width is one
+
+    @classmethod
+    def of(cls, pad: int, before: Sequence[int] = (), after: Sequence[int] = (),
+           left: bool = False, multiple: int = 1) -> 'Frame':
+        return cls(pad, np.array(before, np.int64), np.array(after, np.int64), left, multiple)
 
     @property
-    def n_ends(self) -> int: return 2 - [self.before, self.after].count(NO_TOKEN)
+    def n_ends(self) -> int: return len(self.before) + len(self.after)
 
     def widths(self, lengths: np.ndarray) -> np.ndarray:
         "The width that each text of `lengths` needs"
@@ -121,8 +127,8 @@ class Frame(NamedTuple):
 def _write_frames(frame: Frame, lengths: np.ndarray, x: np.ndarray, mask: np.ndarray) -> np.ndarray:
     "Write all but the texts, and return the places in `x` that those go to"
     width = x.shape[1]
-    n_before = 0 if frame.before == NO_TOKEN else 1
-    n_after = 0 if frame.after == NO_TOKEN else 1
+    n_before = len(frame.before)
+    n_after = len(frame.after)
     places = np.empty(len(x), np.int64)
     for i in range(len(x)):
         size = n_before + lengths[i] + n_after
@@ -131,8 +137,8 @@ def _write_frames(frame: Frame, lengths: np.ndarray, x: np.ndarray, mask: np.nda
         end = start + size
         x[i, :start] = frame.pad
         x[i, end:] = frame.pad
-        if n_before: x[i, start] = frame.before
-        if n_after: x[i, end - 1] = frame.after
+        for j in range(n_before): x[i, start + j] = frame.before[j]
+        for j in range(n_after): x[i, end - n_after + j] = frame.after[j]
         mask[i, start:end] = True
         places[i] = i * width + start + n_before
     return places
