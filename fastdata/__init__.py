@@ -11,6 +11,7 @@ from warnings import warn
 _PUBLIC = {
     'DataWarning': 'common.checks',
     'Corpus': 'corpus.core',
+    'overlap': 'corpus.overlap',
     'BucketSampler': 'order.buckets',
     'read_conll': 'sources.conll',
     'read_lines': 'sources.files',
@@ -89,6 +90,7 @@ __all__ = sorted(_PUBLIC)
 if TYPE_CHECKING:
     from .common.checks import DataWarning
     from .corpus.core import Corpus
+    from .corpus.overlap import overlap
     from .dls.building import twin_dls
     from .dls.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls
     from .dls.supervised import classification_dls, tagging_dls, translation_dls

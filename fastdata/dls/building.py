@@ -109,7 +109,7 @@ class TaskLoaders(Saved, DataLoaders):
 
 # %% ../../nbs/dls/00_building.ipynb #712b3bf2
 def task_loaders(loading: Loading, train: Task, valid: Task | None, test: Task | None = None,
-                 reader: ItemReader | None = None) -> TaskLoaders:
+                 reader: ItemReader | None = None, valid_is_own_source: bool = False) -> TaskLoaders:
     "A loader for each split"
     common: dict[str, Any] = dict(
         max_tokens=loading.max_tokens, oversize=loading.oversize, num_workers=loading.num_workers,
