@@ -41,12 +41,15 @@ def medians(contenders, rounds=5):
     return {name: median(o[name] for o in rates) for name in contenders}
 
 
+def _figure(value): return f'{value:,.0f}' if value >= 100 else f'{value:.3g}'
+
+
 def row(job, ours, peer, theirs, unit, target=None, ratio=None):
     "Print a line of the table. `target` is the least ratio that we aim for."
     ratio = ours / theirs if ratio is None else ratio
     goal = '' if target is None else f"{target:,g}{'' if ratio >= target else ' (missed)'}"
-    ours, theirs, ratio = (f'{o:,.0f}' if o >= 100 else f'{o:.3g}' for o in (ours, theirs, ratio))
-    print(f'| {job} | {ours} {unit} | {peer} | {theirs} | {ratio} | {goal} |', flush=True)
+    cells = job, f'{_figure(ours)} {unit}', peer, _figure(theirs), _figure(ratio), goal
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def race(job, ours, peers, unit, target=1, rounds=5):

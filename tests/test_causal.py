@@ -79,8 +79,9 @@ def test_each_real_end_has_one_separator(tok):
     assert dls.tok.decode(y.flatten(), specials=True) == f'b{eos}cdefgh{eos}'
 
 
-@pytest.mark.parametrize('tok, text', [(None, 'a x\na</s>b x\nb</s>'),
-                                       (fd.VocabTokenizer(), 'a x <eos> a <eos> b x <eos> b <eos>')])
+@pytest.mark.parametrize('tok, text', [
+    (None, 'a x\na</s>b x\nb</s>'),
+    (fd.VocabTokenizer(), 'a x <eos> a <eos> b x <eos> b <eos>')])
 def test_files_and_lost_line_ends_get_separators(tmp_path, tok, text):
     for name in 'ab': (tmp_path / name).write_text(f'{name} x\n{name}')
     corpus = fd.lm_dls(tmp_path, 2, tok=tok, valid=tmp_path).train_ds.corpus

@@ -145,7 +145,8 @@ def test_a_rate_of_0_gives_no_targets():
                                   'FacebookAI/roberta-base'])
 def test_the_pieces_of_a_word_go_together(pretrained, name):
     tok = TOK if name is None else fd.HFTokenizer(pretrained(name))
-    words = [tok(' ' + word).tolist() for word in 'so unaffable and hyperparameterized here'.split()]
+    text = 'so unaffable and hyperparameterized here'
+    words = [tok(' ' + word).tolist() for word in text.split()]
     sizes = [len(pieces) for pieces in words]
     assert max(sizes) >= 3
     dataset = fd.MaskedLMDataset(repeated(sum(words, []), 200, tok), 64, 'texts', seed=0,
@@ -292,7 +293,8 @@ def rebuilt(dataset):
             else: span.append(token)
         assert all(spans.values())
         assert [token for token in inputs if token in spans] == list(spans)
-        found.append([(token, name in spans) for name in inputs for token in spans.get(name, [name])])
+        found.append([(token, name in spans)
+                      for name in inputs for token in spans.get(name, [name])])
     return found
 
 

@@ -112,7 +112,7 @@ def _random_parts(total: int, n_parts: int, key: int) -> np.ndarray:
     edges = np.zeros(n_parts + 1, np.int64)
     n_edges = 1
     for place in range(total):
-        edges[n_edges] = place  # overwritten, unless the cut is here
+        edges[np.uint64(n_edges)] = place  # overwritten, unless the cut is here
         if is_cut[place]: n_edges += 1
     edges[n_parts] = total
     return edges
