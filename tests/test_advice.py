@@ -73,35 +73,77 @@ CASES = [
     case(texts, {'a.tsv': 'id\ttext\n1\t"Hi," she said\n'}, ['"Hi," she said']),
     case(texts, {'a.tsv': 'id\ttext\n1\t"a\n2\tb"\n'}, ['"a', 'b"'], ['a\n2\tb']),
     case(texts, {'a.tsv': 'text\tid\n"a\t1\nb\t2"\n'}, ['"a', 'b'], quoted=True),
-    case(labeled, {'SMSSpamCollection': SMS},
-         [('See you at six', 'ham'), ('"Free" entry, reply now', 'spam'), ('On my way', 'ham')]),
-    case(labeled, {'a.csv': 'id;review;mood\n1;quite good;up\n2;not so good;up\n'},
-         [('quite good', 'up'), ('not so good', 'up')]),
+    case(
+        labeled,
+        {'SMSSpamCollection': SMS},
+        [('See you at six', 'ham'), ('"Free" entry, reply now', 'spam'), ('On my way', 'ham')],
+    ),
+    case(
+        labeled,
+        {'a.csv': 'id;review;mood\n1;quite good;up\n2;not so good;up\n'},
+        [('quite good', 'up'), ('not so good', 'up')],
+    ),
     case(labeled, {'a.csv': 'text,y\ngood,1\nbad,0\n'}, [('good', 1), ('bad', 0)]),
-    case(paired, {'deu.txt': 'Go on.\tGeh weiter!\nWho?\tWer?\n'},
-         [('Go on.', 'Geh weiter!'), ('Who?', 'Wer?')]),
+    case(
+        paired,
+        {'deu.txt': 'Go on.\tGeh weiter!\nWho?\tWer?\n'},
+        [('Go on.', 'Geh weiter!'), ('Who?', 'Wer?')],
+    ),
     case(tagged, {'a.tsv': 'sentence\tlabels\nAnn ran\tPER O\n'}, ['Ann ran']),
-    case(tagged, {'a.txt': 'Ann ran far away\tPER O O O\nso did I\tO O O\n'},
-         ['Ann ran far away', 'so did I']),
+    case(
+        tagged,
+        {'a.txt': 'Ann ran far away\tPER O O O\nso did I\tO O O\n'},
+        ['Ann ran far away', 'so did I'],
+    ),
     case(tagged, {'a.conll': '1\tAnn\tPER\n2\tran\tO\n'}, ['Ann ran']),
     case(paired, {'a.de': 'Hund', 'a.en': 'dog'}, [('Hund', 'dog')]),
     case(paired, {'english.txt': 'dog', 'german.txt': 'Hund'}, [('dog', 'Hund')]),
     case(paired, pd.DataFrame({'en': ['a'], 'de': ['b']}), [('a', 'b')], exts=('en', 'de')),
     # Splits
     case(trained, named('valid.txt', 'test.txt'), ['valid'], ['test', 'valid']),
-    case(trained, named('corpus.txt', 'dev.txt', 'test.txt'), ['corpus'], ['corpus', 'dev', 'test']),
-    case(trained, named('data/train.txt', 'data/val.txt', 'raw/all.txt'),
-         ['train'], ['all', 'train', 'val']),
-    case(trained, named(*[f'{name}.txt' for name in 'abcdefgh'], 'eval.txt'),
-         list('abcdefgh'), sorted([*'abcdefgh', 'eval'])),
-    case(trained, named('night_train.txt', 'blood_test.txt'),
-         ['night_train'], ['blood_test', 'night_train']),
+    case(
+        trained, named('corpus.txt', 'dev.txt', 'test.txt'), ['corpus'], ['corpus', 'dev', 'test']
+    ),
+    case(
+        trained,
+        named('data/train.txt', 'data/val.txt', 'raw/all.txt'),
+        ['train'],
+        ['all', 'train', 'val'],
+    ),
+    case(
+        trained,
+        named(*[f'{name}.txt' for name in 'abcdefgh'], 'eval.txt'),
+        list('abcdefgh'),
+        sorted([*'abcdefgh', 'eval']),
+    ),
+    case(
+        trained,
+        named('night_train.txt', 'blood_test.txt'),
+        ['night_train'],
+        ['blood_test', 'night_train'],
+    ),
     case(texts, {'train.txt': 'a', 'test.txt': 'b'}, ['a'], ['b', 'a']),
-    case(labeled, {'pos/1.txt': 'a', 'neg/1.txt': 'b', 'test/1.txt': 'c'},
-         [('b', 'neg'), ('a', 'pos')], [('b', 'neg'), ('a', 'pos'), ('c', 'test')]),
-    case(labeled, {'train/pos/1.txt': 'a', 'train/neg/1.txt': 'b', 'later/pos/1.txt': 'c'},
-         [('b', 'neg'), ('a', 'pos')], [('c', 'later'), ('b', 'train'), ('a', 'train')]),
+    case(
+        texts,
+        {f'train-{i:03}.txt': str(i) for i in range(8)} | {'test-000.txt': 't'},
+        list('01234567'),
+        list('t01234567'),
+    ),
+    case(
+        labeled,
+        {'pos/1.txt': 'a', 'neg/1.txt': 'b', 'test/1.txt': 'c'},
+        [('b', 'neg'), ('a', 'pos')],
+        [('b', 'neg'), ('a', 'pos'), ('c', 'test')],
+    ),
+    case(
+        labeled,
+        {'train/pos/1.txt': 'a', 'train/neg/1.txt': 'b', 'later/pos/1.txt': 'c'},
+        [('b', 'neg'), ('a', 'pos')],
+        [('c', 'later'), ('b', 'train'), ('a', 'train')],
+    ),
     # Rows
+    case(labeled, MARKED, ALL_MARKED, valid=None),
+    case(labeled, MARKED.assign(split=['train', 'test', None]), ALL_MARKED),
     case(labeled, MARKED.assign(split=['train', 'test', 'extra']), ALL_MARKED),
     case(labeled, MARKED.assign(split=['dev', 'test', 'test']), ALL_MARKED),
 ]
@@ -167,7 +209,8 @@ def test_a_splitter_that_finds_no_rows(tmp_path):
 
 
 def a_lookalike(folder):
-    with pytest.warns(fd.DataWarning) as caught: texts(written(named('a.md', 'test_plan.md'), folder))
+    with pytest.warns(fd.DataWarning) as caught:
+        texts(written(named('a.md', 'test_plan.md'), folder))
     return str(caught[0].message)
 
 
@@ -182,7 +225,8 @@ def test_a_whole_data_set_as_valid(tmp_path):
     options = dict(valid=tmp_path / 'other')
     calls = advice_in(refusal(trained, tmp_path / 'a.txt', options))
     assert calls == [dict(valid=str(tmp_path / 'other/dev.txt')), dict(splits=False)]
-    for call in calls: assert trained(tmp_path / 'a.txt', **options | call) == ['here', 'some', 'words']
+    for call in calls:
+        assert trained(tmp_path / 'a.txt', **options | call) == ['here', 'some', 'words']
 
 
 # Advice in words
@@ -191,7 +235,8 @@ def test_a_compressed_file_or_an_archive(tmp_path):
     path = written({'a': gzip.compress(b'one')}, tmp_path)
     assert 'end its name in .gz' in refusal(texts, path, {})
     assert texts(path.rename(tmp_path / 'a.gz')) == ['one']
-    with zipfile.ZipFile(tmp_path / 'a.csv.zip', 'w') as archive: archive.writestr('a.csv', 'text\none')
+    with zipfile.ZipFile(tmp_path / 'a.csv.zip', 'w') as archive:
+        archive.writestr('a.csv', 'text\none')
     assert 'unpack it' in refusal(trained, tmp_path / 'a.csv.zip', {})
     assert texts(zipfile.ZipFile(tmp_path / 'a.csv.zip').extract('a.csv', tmp_path)) == ['one']
 

@@ -38,10 +38,19 @@ assert not {'torch', 'fastai'} & set(sys.modules)'''
     assert 'Tokenizing' not in result.stderr
 
 
-@pytest.mark.parametrize('args, status, text', [
-    ('--version', 0, fastdata.__version__), ('tokenize --help', 0, '--scheduler'), ('', 2, 'required'),
-    ('info nothing', 1, 'no store'), ('tokenize nothing --out a', 1, 'No file matches'),
-    ('show a --bogus', 2, '--bogus'), ('upgrade --help', 0, 'trust'), ('upgrade nothing', 1, 'nothing')])
+@pytest.mark.parametrize(
+    'args, status, text',
+    [
+        ('--version', 0, fastdata.__version__),
+        ('tokenize --help', 0, '--scheduler'),
+        ('', 2, 'required'),
+        ('info nothing', 1, 'no store'),
+        ('tokenize nothing --out a', 1, 'No file matches'),
+        ('show a --bogus', 2, '--bogus'),
+        ('upgrade --help', 0, 'trust'),
+        ('upgrade nothing', 1, 'nothing'),
+    ],
+)
 def test_the_installed_command(tmp_path, args, status, text):
     command = Path(sys.executable).with_name('fastdata')
     result = subprocess.run([command, *args.split()], cwd=tmp_path, text=True, capture_output=True)
@@ -65,7 +74,7 @@ def test_advice_is_given_as_flags_that_work(tmp_path, capsys, files, n_rows):
 
 
 def test_upgrade_keeps_the_original_and_is_done_once(tmp_path, capsys):
-    released = Path(__file__).with_name('released') / 'objects.pkl'
+    released = Path(__file__).with_name('released') / 'exports' / 'lm.pkl'
     path = Path(shutil.copy(released, tmp_path))
     assert main(['upgrade', str(path)]) == 0
     [original] = set(tmp_path.iterdir()) - {path}
@@ -81,7 +90,12 @@ def test_text_is_shown_on_a_terminal_that_knows_only_ascii(tmp_path):
 import sys, fastdata as fd, fastdata.cli
 fd.BatchDL(fd.LMDataset(fd.Corpus.open(sys.argv[1]), 11)).show_batch()
 fastdata.cli.main(['show', sys.argv[1]])'''
-    assert python(code, tmp_path / 'a', env=os.environ | dict(PYTHONIOENCODING='ascii')).stdout.count(r'a\xefve') == 3
+    assert (
+        python(code, tmp_path / 'a', env=os.environ | dict(PYTHONIOENCODING='ascii')).stdout.count(
+            r'a\xefve'
+        )
+        == 3
+    )
 
 
 def test_clearing_the_cache_spares_other_files(capsys):

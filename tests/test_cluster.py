@@ -48,21 +48,30 @@ class Hasty(ByteTextTokenizer):
 
 @pytest.fixture(scope='module')
 def client():
-    with (LocalCluster(n_workers=2, threads_per_worker=1, host='127.0.0.1', dashboard_address=None) as cluster,
-          Client(cluster) as client):
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=1, host='127.0.0.1', dashboard_address=None
+        ) as cluster,
+        Client(cluster) as client,
+    ):
         yield client
 
 
 @pytest.fixture
 def job(tmp_path):
     "A file of about ten parts, its serial store, and a fragile tokenizer"
-    (tmp_path / 'a.txt').write_text(''.join('boom\n' if i == 300_000 else f'line {i} é\n' for i in range(350_000)))
+    (tmp_path / 'a.txt').write_text(
+        ''.join('boom\n' if i == 300_000 else f'line {i} é\n' for i in range(350_000))
+    )
     pre_tokenize(tmp_path / 'a.txt', TOK, tmp_path / 'serial')
     return tmp_path / 'a.txt', Fragile(str(tmp_path / 'log')), tmp_path / 'shared'
 
 
 def same(folder):
-    return all((folder / f'serial.{o}').read_bytes() == (folder / f'shared.{o}').read_bytes() for o in ('bin', 'idx'))
+    return all(
+        (folder / f'serial.{o}').read_bytes() == (folder / f'shared.{o}').read_bytes()
+        for o in ('bin', 'idx')
+    )
 
 
 def test_a_killed_dask_worker_costs_only_its_shard(tmp_path, job, client):
@@ -87,7 +96,17 @@ def test_a_rerun_skips_the_finished_shards(tmp_path, job):
 
 
 def test_the_command_line_and_data_in_memory(tmp_path, job, client):
-    assert not main(['tokenize', str(job[0]), '--out', str(job[2]), '--eos', '--scheduler', client.scheduler.address])
+    assert not main(
+        [
+            'tokenize',
+            str(job[0]),
+            '--out',
+            str(job[2]),
+            '--eos',
+            '--scheduler',
+            client.scheduler.address,
+        ]
+    )
     assert same(tmp_path)
     assert (tmp_path / 'serial.json').read_bytes() == (tmp_path / 'shared.json').read_bytes()
     pre_tokenize(iter(job[0].read_text().splitlines(True)), TOK, job[2], executor=client)
@@ -106,7 +125,7 @@ def test_an_executor_gets_the_work_of_a_one_shot_source_that_needs_a_vocabulary(
 def test_a_job_is_redone_from_the_start_when_a_fast_engine_errs(tmp_path, once, shared):
     lines = [f'line {i} ' + 'x' * 300 for i in range(20_000)] + ['boom']
     tok = Hasty(add_eos=True)
-    with ThreadPoolExecutor(1) as pool, pytest.warns(UserWarning):
+    with ThreadPoolExecutor(1) as pool, pytest.warns(RuntimeWarning, match='again'):
         pre_tokenize(iter(lines) if once else lines, tok, tmp_path / 'shared',
                      executor=pool if shared else None)
     pre_tokenize(lines, TOK, tmp_path / 'serial')

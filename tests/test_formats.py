@@ -199,13 +199,16 @@ def test_a_file_of_texts_is_read_with_its_file_of_labels(tmp_path, file):
     assert labeled(tmp_path / 'train_text.txt', label=tmp_path / 'val_labels.txt') == expected
     dls = fd.classification_dls(tmp_path, BYTES)
     assert [BYTES.decode(x) for x, _, _ in dls.valid_ds] == ['val good', 'val bad']
-    assert dls.test_dl(tmp_path / 'test_text.txt', with_labels=True).one_batch()[-1].tolist() == [1, 0]
+    assert dls.test_dl(tmp_path / 'test_text.txt', with_labels=True).one_batch()[-1].tolist() == [
+        1,
+        0,
+    ]
     file('train_labels.txt', '1\n')
     with pytest.raises(ValueError, match='has 2 lines and .* has 1'): labeled(tmp_path)
 
 
 def test_fasttext_lines_are_read(tmp_path, file):
-    file('reviews.train', '__label__pos a fine film\n\nlong __label__neg\n')
+    file('reviews.train', '__label__pos a fine film\r\rlong __label__neg\r')
     file('reviews.test', '__label__neg dull\n')
     expected = [('a fine film', 'pos'), ('long', 'neg')]
     assert labeled(tmp_path / 'reviews.train') == labeled(tmp_path) == expected

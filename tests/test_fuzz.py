@@ -1,4 +1,5 @@
 "Mutated files, under a cap on memory and time: each gives a result that holds together, or a clear error"
+
 import csv
 import json
 import random
@@ -81,12 +82,14 @@ def json_array(path): assert len(texts_in(path)) == len(json.loads(path.read_byt
 CASES = {'bare.idx': store, 'a.idx': sealed_store, 'a.json': sealed_store, 'a.conll': conll,
          'a.conllu': conll, 'counts.txt': vocabulary, 'vocab.json': vocabulary, 'a.csv': delimited,
          'a.jsonl': json_lines, 'array.json': json_array}
-FILES = {'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n',
-         'a.conllu': '# text = im\n' + ''.join(f'{i}\tim' + '\t_' * 8 + '\n' for i in ('1-2', 1, 2)),
-         'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
-         'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
-         'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n',
-         'array.json': '[\n {"text": "a"},\n {"text": "b", "n": [1]}\n]'}
+FILES = {
+    'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n',
+    'a.conllu': '# text = im\n' + ''.join(f'{i}\tim' + '\t_' * 8 + '\n' for i in ('1-2', 1, 2)),
+    'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
+    'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
+    'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n',
+    'array.json': '[\n {"text": "a"},\n {"text": "b", "n": [1]}\n]',
+}
 
 
 def fuzz(folder, name, rounds):
@@ -118,8 +121,13 @@ def fuzz(folder, name, rounds):
 @pytest.mark.parametrize('name', CASES)
 def test_a_mutated_file_never_crashes_its_reader(tmp_path, name):
     from helpers import python
-    result = python('import sys, test_fuzz; test_fuzz.fuzz(test_fuzz.Path(sys.argv[1]), sys.argv[2], 1000)',
-                    tmp_path, name, check=False)
+
+    result = python(
+        'import sys, test_fuzz; test_fuzz.fuzz(test_fuzz.Path(sys.argv[1]), sys.argv[2], 1000)',
+        tmp_path,
+        name,
+        check=False,
+    )
     assert result.returncode == 0, (result.stdout.splitlines()[-1:], result.stderr[-1500:])
 
 

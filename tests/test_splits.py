@@ -169,6 +169,16 @@ def test_a_link_from_training_to_the_test_files_is_not_trained_on(tmp_path):
     assert words_in('.txt', tmp_path) == [{'A'}, {'B'}]
 
 
+def test_a_training_file_that_is_the_test_file_is_refused(tmp_path):
+    (touched(tmp_path, ['test.txt']) / 'train.txt').symlink_to(tmp_path / 'test.txt')
+    with pytest.raises(ValueError, match='are the same files'): fd.lm_dls(tmp_path, 8)
+
+
+def test_classes_under_split_folders_stay_the_classes_without_splits(tmp_path):
+    reviews(tmp_path, 'train/pos', 'train/neg', 'test/pos')
+    assert facts(fd.classification_dls(tmp_path, splits=False)) == (['neg', 'pos'], 8, 1)
+
+
 def test_files_about_the_data_are_not_data(tmp_path):
     about = ['README', 'README.md', 'LICENSE-MIT', 'licence.txt', 'a/COPYING', 'CITATION.cff']
     assert list(map(name_of, find_files(touched(tmp_path, [*about, 'a/b.txt'])).files)) == ['b.txt']
@@ -200,7 +210,10 @@ def test_parallel_files_follow_the_rule(tmp_path):
         names = dict(A='train.tok', B='newsdev2013', C='newstest2014')
         touched(tmp_path, [name + ext for name in names.values()])
     dls = fd.translation_dls(tmp_path, ('.en', '.de'), tok=BYTES)
-    assert [BYTES.decode(dl.dataset[0][0]) for dl in dls.loaders] == ['train.tok.en', 'newsdev2013.en']
+    assert [BYTES.decode(dl.dataset[0][0]) for dl in dls.loaders] == [
+        'train.tok.en',
+        'newsdev2013.en',
+    ]
     assert len(fd.translation_dls(tmp_path, ('.en', '.de'), splits=False, valid=0).train_ds) == 27
 
 
@@ -327,7 +340,7 @@ def test_valid_0_trains_on_everything(make):
     assert rows_in(make, table(), valid=0) == [rest(), []]
 
 
-@pytest.mark.parametrize('column', [dict(is_valid=MASK), dict(is_valid=MASK.astype(int)),
+@pytest.mark.parametrize('column', [dict(is_valid=MASK), {'Is valid': MASK.astype(int)},
                                     dict(Split=np.where(MASK, 'validation', 'train'))])
 def test_a_column_of_marks_is_honoured_in_any_table(tmp_path, column):
     frame = table(**column)
@@ -373,7 +386,9 @@ def test_rows_marked_for_testing_enter_neither_side(make):
 
 @pytest.mark.parametrize('column', [dict(split='test'), dict(split=['a', 'b'] * 10)])
 def test_a_split_column_that_says_nothing_is_ignored(column):
-    assert rows_in(fd.classification_dls, table(**column)) == rows_in(fd.classification_dls, table())
+    assert rows_in(fd.classification_dls, table(**column)) == rows_in(
+        fd.classification_dls, table()
+    )
 
 
 def test_a_column_of_labels_is_not_taken_for_marks():

@@ -15,11 +15,23 @@ import pytest
 import torch
 from helpers import listed, python, rows_of
 
-from fastdata import BatchDL, ByteTextTokenizer, Corpus, LMDataset, VocabTokenizer, lm_dls, mlm_dls, pre_tokenize
+from fastdata import (
+    BatchDL,
+    ByteTextTokenizer,
+    Corpus,
+    LMDataset,
+    VocabTokenizer,
+    lm_dls,
+    mlm_dls,
+    pre_tokenize,
+)
 from fastdata.corpus.megatron import Piece
 from fastdata.prepare import keys
 
-OLD, NEW = [[1, 2, 3], [4]], [[5], [6, 7, 8]]  # the same sizes, so that a mixture could pass for a store
+OLD, NEW = (
+    [[1, 2, 3], [4]],
+    [[5], [6, 7, 8]],
+)  # the same sizes, so that a mixture could pass for a store
 TOK = ByteTextTokenizer()
 
 
@@ -44,7 +56,10 @@ def test_megatron_and_we_write_the_same_bytes_and_read_each_other(tmp_path, dtyp
     assert opened.docs.tolist() == [0, 2, 2, 3]
     assert opened.tok is None
     Corpus.from_seqs(sum(docs, []), docs=[0, 2, 2, 3], dtype=dtype).save(tmp_path / 'ours')
-    assert all((tmp_path / f'ours.{o}').read_bytes() == (tmp_path / f'theirs.{o}').read_bytes() for o in ('bin', 'idx'))
+    assert all(
+        (tmp_path / f'ours.{o}').read_bytes() == (tmp_path / f'theirs.{o}').read_bytes()
+        for o in ('bin', 'idx')
+    )
     theirs = IndexedDataset(f'{tmp_path}/ours')
     assert rows_of(theirs[0:3]) == sum(docs, [])
     with pytest.raises(FileExistsError, match='overwrite=True'): opened.save(tmp_path / 'theirs')
@@ -53,12 +68,26 @@ def test_megatron_and_we_write_the_same_bytes_and_read_each_other(tmp_path, dtyp
 def test_a_store_of_format_version_1_opens(tmp_path):
     (tmp_path / 'a.bin').write_bytes(struct.pack('<3H', 107, 108, 1))
     (tmp_path / 'a.idx').write_bytes(struct.pack('<9sQBQQi3q', b'MMIDIDX', 1, 8, 1, 2, 3, 0, 0, 1))
-    tok = dict(kind='ByteTextTokenizer', add_bos=False, add_eos=True, is_lm=True, extra_ids=0, specials=['<mask>'])
-    (tmp_path / 'a.json').write_text(json.dumps(dict(format='fastdata-store', version=1, seal='107b55c31f865c15',
-                                                     key=None,
-                                                     tokenizer=tok)))
+    tok = dict(
+        kind='ByteTextTokenizer',
+        add_bos=False,
+        add_eos=True,
+        is_lm=True,
+        extra_ids=0,
+        specials=['<mask>'],
+    )
+    (tmp_path / 'a.json').write_text(
+        json.dumps(
+            dict(
+                format='fastdata-store', version=1, seal='107b55c31f865c15', key=None, tokenizer=tok
+            )
+        )
+    )
     corpus = Corpus.open(tmp_path / 'a')
-    assert (corpus.tok.decode(corpus[0], specials=True), corpus.tok.mask_token_id) == ('hi</s>', 259)
+    assert (corpus.tok.decode(corpus[0], specials=True), corpus.tok.mask_token_id) == (
+        'hi</s>',
+        259,
+    )
 
 
 def test_a_kill_at_any_step_leaves_the_old_store_or_the_new(tmp_path):
@@ -106,18 +135,31 @@ def test_two_writers_and_a_reader_only_ever_meet_whole_stores(tmp_path):
     code = 'import sys, fastdata\nfor _ in range(150): fastdata.Corpus.from_seqs(eval(sys.argv[2])).save(sys.argv[1])'
     with ThreadPoolExecutor() as pool:
         writers, seen = [pool.submit(python, code, tmp_path / 'a', o) for o in (OLD, NEW)], set()
-        while not all(o.done() for o in writers): seen.add(str(rows_of(Corpus.open(tmp_path / 'a'))))
+        while not all(o.done() for o in writers):
+            seen.add(str(rows_of(Corpus.open(tmp_path / 'a'))))
         for writer in writers: writer.result()
     assert seen == {str(OLD), str(NEW)}
 
 
-@pytest.mark.parametrize('ext, change, message', [
-    ('bin', lambda o: o[:-1], 'truncated'), ('bin', lambda o: o + b'\0', 'truncated'),
-    ('bin', lambda o: o[::-1], 'do not belong'), ('idx', lambda o: o[:-3], 'truncated'),
-    ('idx', lambda o: b'', 'not a Megatron'), ('idx', lambda o: b'TNTIDX\0\0' + o, 'lazy format'),
-    ('idx', lambda o: o[:17] + b'\7' + o[18:], 'not an integer'), ('json', lambda o: o[:-5], 'damaged'),
-    ('json', lambda o: o.replace(b'"version": 1', b'"version": 2'), 'version 2'),
-    ('json', lambda o: o.replace(b'"tokenizer": null', b'"tokenizer": {"kind": "Corpus"}'), 'cannot be restored')])
+@pytest.mark.parametrize(
+    'ext, change, message',
+    [
+        ('bin', lambda o: o[:-1], 'truncated'),
+        ('bin', lambda o: o + b'\0', 'truncated'),
+        ('bin', lambda o: o[::-1], 'do not belong'),
+        ('idx', lambda o: o[:-3], 'truncated'),
+        ('idx', lambda o: b'', 'not a Megatron'),
+        ('idx', lambda o: b'TNTIDX\0\0' + o, 'lazy format'),
+        ('idx', lambda o: o[:17] + b'\7' + o[18:], 'not an integer'),
+        ('json', lambda o: o[:-5], 'damaged'),
+        ('json', lambda o: o.replace(b'"version": 1', b'"version": 2'), 'version 2'),
+        (
+            'json',
+            lambda o: o.replace(b'"tokenizer": null', b'"tokenizer": {"kind": "Corpus"}'),
+            'cannot be restored',
+        ),
+    ],
+)
 def test_a_damaged_or_foreign_file_is_refused(tmp_path, ext, change, message):
     Corpus.from_seqs(OLD).save(tmp_path / 'a')
     (tmp_path / f'a.{ext}').write_bytes(change((tmp_path / f'a.{ext}').read_bytes()))
@@ -126,7 +168,12 @@ def test_a_damaged_or_foreign_file_is_refused(tmp_path, ext, change, message):
 
 def test_a_sequence_past_the_limit_is_refused(tmp_path):
     with pytest.raises(ValueError, match='passes the limit'):
-        Corpus.from_pieces([Piece(np.zeros(1, np.uint8), np.array([2**31]))], np.dtype('uint8'), None, tmp_path / 'a')
+        Corpus.from_pieces(
+            [Piece(np.zeros(1, np.uint8), np.array([2**31]))],
+            np.dtype('uint8'),
+            None,
+            tmp_path / 'a',
+        )
 
 
 def test_a_store_pickles_as_its_path_and_reaches_spawned_workers(tmp_path):
@@ -135,7 +182,9 @@ def test_a_store_pickles_as_its_path_and_reaches_spawned_workers(tmp_path):
     assert len(dataset[0][0]) == 32
     sent = pickle.dumps(dataset.corpus)
     assert len(sent) < 1000 < stored.n_tokens
-    assert listed(BatchDL(dataset, num_workers=1, multiprocessing_context='spawn')) == listed(BatchDL(dataset))
+    assert listed(BatchDL(dataset, num_workers=1, multiprocessing_context='spawn')) == listed(
+        BatchDL(dataset)
+    )
     pre_tokenize(['other'], TOK, tmp_path / 'a')
     with pytest.raises(ValueError, match='has been replaced'): pickle.loads(sent)
 
@@ -166,7 +215,10 @@ if sys.argv[3:]: toks[2].encode_batch(['used beforehand'])
 for i, tok in enumerate(toks): fd.pre_tokenize(['a-b', 'c', 'd'], tok, f'{sys.argv[2]}/{i}').tok.encode_batch(['a'])
 '''
     from tokenizers import Tokenizer
-    Tokenizer.from_pretrained('openai-community/gpt2').save(str(definition := tmp_path / 'tokenizer.json'))
+
+    Tokenizer.from_pretrained('openai-community/gpt2').save(
+        str(definition := tmp_path / 'tokenizer.json')
+    )
     runs = []
     for extra in [], ['again']:
         python(code, definition, tmp_path, *extra)
@@ -210,14 +262,24 @@ def test_the_source_is_never_overwritten(tmp_path):
     for source in tmp_path / 'a.json', tmp_path, f'{tmp_path}/*.json':
         with pytest.raises(FileExistsError, match='the source'):
             pre_tokenize(source, TOK, tmp_path / 'a', overwrite=True)
-    for _ in range(2): assert len(pre_tokenize(tmp_path, TOK, tmp_path / 'c')) == 2  # a store is not read as a source
+    for _ in range(2):
+        assert (
+            len(pre_tokenize(tmp_path, TOK, tmp_path / 'c')) == 2
+        )  # a store is not read as a source
     assert (tmp_path / 'a.json').read_text() == '{"text": "mine"}'
 
 
-def test_loaders_tokenize_a_large_file_once_and_the_cache_is_optional(tmp_path, monkeypatch, pretrained):
+def test_loaders_tokenize_a_large_file_once_and_the_cache_is_optional(
+    tmp_path, monkeypatch, pretrained
+):
     (tmp_path / 'a.txt').write_text('Some words here.\n' * 70_000)
     monkeypatch.setenv('FASTDATA_CACHE', str(cache := tmp_path / 'cache'))
-    def batch(): return lm_dls(tmp_path / 'a.txt', 8, tok=pretrained('openai-community/gpt2'), seed=0).one_batch()[0]
+
+    def batch():
+        return lm_dls(
+            tmp_path / 'a.txt', 8, tok=pretrained('openai-community/gpt2'), seed=0
+        ).one_batch()[0]
+
     first = batch()
     [entry] = cache.glob('*.bin')
     written = entry.stat().st_mtime_ns

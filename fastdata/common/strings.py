@@ -6,25 +6,49 @@
 __all__ = ['as_arrow', 'first_null', 'as_strings', 'offsets_of', 'unpack', 'pack', 'as_list']
 
 # %% ../../nbs/common/07_strings.ipynb #345cb1f6
+import sys
 from collections.abc import Iterable, Mapping
+from math import isnan
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-# %% ../../nbs/common/07_strings.ipynb #b8ae54b9
-def as_arrow(values: Any, what: str = 'texts', first: int = 0, kinds: Any = str) -> pa.Array:
-    "A list, Series or Arrow column as one Arrow array. Rows are numbered from `first` in errors."
-    if isinstance(values, str | bytes | Mapping) or hasattr(values, 'columns') or not isinstance(values, Iterable):
-        raise TypeError(f'{what} must be a list, a Series or an Arrow array, not a {type(values).__name__}')
+from .arrays import as_array, is_tensor
+
+# %% ../../nbs/common/07_strings.ipynb #bf9c15af
+def _is_pandas(values: Any, *classes: str) -> bool:
+    "Whether `values` is of one of pandas' `classes`. If pandas is not loaded, it cannot be."
+    pandas = sys.modules.get('pandas')
+    return pandas is not None and isinstance(values, tuple(attrgetter(o)(pandas) for o in classes))
+
+def _converted(values: Any, what: str, first: int, kinds: type) -> pa.Array | pa.ChunkedArray:
+    if is_tensor(values): values = as_array(values)
+    is_typed = isinstance(values, np.ndarray) or _is_pandas(
+        values, 'Series', 'Index', 'api.extensions.ExtensionArray')
+    if not is_typed: values = list(values)
+    try: return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, UnicodeError, OverflowError) as e:
+        for i, value in enumerate(values, first):
+            is_missing = value is None or (isinstance(value, float) and isnan(value))
+            if not isinstance(value, kinds) and not is_missing:
+                raise TypeError(f'Row {i} of {what} is {value!r:.60}, not text') from None
+        raise ValueError(f'{what} cannot be read as one column: {e}') from None
+
+def as_arrow(
+    values: Any,
+    what: str = 'texts',  # What errors call the column
+    first: int = 0,  # The number that errors give its first row
+    kinds: type = str,  # What its values should be
+) -> pa.Array:
+    "A list, Series or Arrow column as one Arrow array"
+    is_table = isinstance(values, Mapping | pa.Table) or _is_pandas(values, 'DataFrame')
+    if is_table or isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f'{what} must be a list, a Series or an Arrow array, '
+                        f'not a {type(values).__name__}')
     if not isinstance(values, pa.Array | pa.ChunkedArray):
-        if not hasattr(values, 'dtype'): values = list(values)
-        try: values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, UnicodeError, OverflowError) as e:
-            for i, value in enumerate(values, first):
-                if not isinstance(value, kinds) and value is not None and value == value:
-                    raise TypeError(f'Row {i} of {what} is {value!r:.60}, not text') from None
-            raise ValueError(f'{what} cannot be read as one column: {e}') from None
+        values = _converted(values, what, first, kinds)
     if pa.types.is_dictionary(values.type): values = values.cast(values.type.value_type)
     if values.type in (pa.string(), pa.string_view()) or values.null_count == len(values):
         values = values.cast(pa.large_string())
@@ -39,7 +63,8 @@ def first_null(column: pa.Array) -> int:
 def as_strings(texts: Any, what: str = 'texts', first: int = 0) -> pa.Array:
     "`texts` as Arrow strings. A missing value or anything else that is not text is an error."
     column = as_arrow(texts, what, first)
-    if column.null_count: raise ValueError(f'Row {first + first_null(column)} of {what} is missing (NaN or null)')
+    if column.null_count:
+        raise ValueError(f'Row {first + first_null(column)} of {what} is missing (NaN or null)')
     if len(column) and column.type != pa.large_string():
         raise TypeError(f'Row {first} of {what} is {column[0].as_py()!r:.60}, not text')
     return column if len(column) else pa.array([], pa.large_string())
@@ -47,16 +72,21 @@ def as_strings(texts: Any, what: str = 'texts', first: int = 0) -> pa.Array:
 # %% ../../nbs/common/07_strings.ipynb #1818d1fc
 def offsets_of(strings: pa.Array) -> np.ndarray:
     "Where each of `strings` starts in its buffer, then where the last one ends"
-    return np.frombuffer(strings.buffers()[1] or bytes(8), np.int64, len(strings) + 1, 8 * strings.offset)
+    _, offsets, _ = strings.buffers()
+    if not offsets: return np.zeros(1, np.int64)
+    return np.frombuffer(offsets, np.int64, strings.offset + len(strings) + 1)[strings.offset:]
 
 def unpack(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     "The bytes of `strings`, and offsets into them from 0"
-    data, edges = np.frombuffer(memoryview(strings.buffers()[2] or b'').toreadonly(), np.uint8), offsets_of(strings)
+    _, _, buffer = strings.buffers()
+    data = np.frombuffer(memoryview(buffer or b'').toreadonly(), np.uint8)
+    edges = offsets_of(strings)
     return data[edges[0]:edges[-1]], edges - edges[0]
 
 def pack(data: Any, offsets: np.ndarray) -> pa.Array:
     "The strings between `offsets` in the bytes `data`"
-    return pa.LargeStringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    n_strings = len(offsets) - 1
+    return pa.LargeStringArray.from_buffers(n_strings, pa.py_buffer(offsets), pa.py_buffer(data))
 
 def as_list(strings: pa.Array) -> list[str]:
     "`strings` as Python's own. Going through NumPy is quicker than `to_pylist`."

@@ -42,7 +42,8 @@ def job_digest(source: Source, tok: Tokenizer) -> Any:
 
 # %% ../../nbs/prepare/00_keys.ipynb #97988d12
 _HASHED_BYTES = 2**24
-_VERSION_FACTS = 'etag', 'md5hash', 'generation', 'blob_id', 'mtime', 'lastmodified', 'created'
+_VERSION_FACTS = ('etag', 'md5hash', 'generation', 'blob_id',  # as fsspec's back ends name them
+                  'mtime', 'lastmodified', 'last-modified', 'created')
 
 def _remote_version(file: TextFile) -> str | None:
     system, path = file_system(file.path)

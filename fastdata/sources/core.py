@@ -280,7 +280,11 @@ class Source:
         if not file.repeatable: return ValueError(f'{file.path} {problem}')
         if looks_like_json('\n'.join(file.top_lines()).encode()):
             return ValueError(f"{file.path} {problem}. It looks like JSON: pass format='jsonl'")
-        advice = table_advice(file, self.fields, label) or 'It does not look like such a table'
+        advice = table_advice(file, self.fields, label)
+        if advice is None:
+            advice = f'Its first line is {file.top_lines()[0]!r:.100}'
+            if self.plain and label is not None:
+                advice += '. If each line is a text, give its labels as label='
         return ValueError(f'{file.path} {problem}. {advice}')
 
     def _layout(self, file: TextFile, label: Column | None) -> Layout | None:

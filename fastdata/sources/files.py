@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LINE_FEED', 'Format', 'CODECS', 'FORMATS', 'BLOCK', 'MAX_RECORD', 'THREADS', 'line_ends', 'after_last_line',
            'with_line_feeds', 'is_url', 'is_on_the_web', 'without_codec', 'suffix_of', 'file_system', 'TextFile',
-           'read_lines']
+           'aligned_lines', 'read_lines']
 
 # %% ../../nbs/sources/00_files.ipynb #496034fd
 import lzma
@@ -272,6 +272,13 @@ class TextFile:
     def all_lines(self) -> pa.Array:
         "The lines, with their ends, as one array"
         return as_strings(pa.chunked_array(list(self.lines()), pa.large_string()))
+
+# %% ../../nbs/sources/00_files.ipynb #d0958fd6
+def aligned_lines(path: str, encoding: str) -> pa.Array:
+    "The lines, with their ends, of a file that another must keep in step with"
+    lines = TextFile(path, encoding, lone_cr=False).all_lines()
+    # With no line feed at all, any carriage returns are the line ends of an old Mac
+    return TextFile(path, encoding).all_lines() if len(lines) == 1 else lines
 
 # %% ../../nbs/sources/00_files.ipynb #6f10fa97
 def read_lines(

@@ -16,12 +16,12 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from .examples import Examples, ExampleSplits, origin_of
 
 from ..common.checks import report
 from ..common.strings import as_arrow, as_strings
 from .core import Reading, Source, TextSource, held_out, refuse_containers
-from .files import FORMATS, TextFile, suffix_of
+from .examples import Examples, ExampleSplits, origin_of
+from .files import FORMATS, TextFile, aligned_lines, suffix_of
 from .paths import FileList, find_files, is_path, is_raw, name_of
 from .splits import SPLIT_WORD, plain_role, roles_among, settled
 from .tables import Column, class_names, named
@@ -44,8 +44,7 @@ def _texts(source: Source) -> pa.Array:
     return pc.utf8_rtrim(texts, '\n') if is_by_line else texts
 
 def _lines(path: str, encoding: str) -> pa.Array:
-    "The lines of a file that another must keep in step with, so a lone carriage return is text"
-    return pc.utf8_rtrim(TextFile(path, encoding, lone_cr=False).all_lines(), '\n')
+    return pc.utf8_rtrim(aligned_lines(path, encoding), '\n')
 
 def _labels_file(path: str) -> str | None:
     "The file of labels beside the file of texts at `path`, if there is one"

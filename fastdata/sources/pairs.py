@@ -9,19 +9,18 @@ __all__ = ['Parallel', 'pair_items', 'read_pairs']
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from os.path import isdir, isfile
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from .examples import Examples, ExampleSplits, origin_of
 
 from ..common.checks import report, whole_or_none
 from ..common.strings import as_strings
 from .core import Field, Source, TableReading, TextSource, held_out, with_field
-from .files import CODECS, FORMATS, TextFile, suffix_of, without_codec
+from .examples import Examples, ExampleSplits, origin_of
+from .files import CODECS, FORMATS, aligned_lines, suffix_of, without_codec
 from .paths import FileList, find_files, is_path, is_raw, name_of
 from .splits import SPLIT_WORD, SPLIT_WORDS, split_files, without
 from .tables import is_array
@@ -39,15 +38,10 @@ class Parallel(NamedTuple):
     sources: list[str]
     targets: list[str]
 
-def _lines(file: TextFile) -> pa.Array:
-    lines = file.all_lines()
-    # With no line feed at all, any carriage returns are the line ends of an old Mac
-    return replace(file, lone_cr=True).all_lines() if len(lines) == 1 else lines
-
 def _read_parallel(files: Parallel, encoding: str) -> list[pa.Array]:
     parts = []
     for source, target in zip(*files):
-        sides = [_lines(TextFile(path, encoding, lone_cr=False)) for path in (source, target)]
+        sides = [aligned_lines(path, encoding) for path in (source, target)]
         n = min(map(len, sides))
         rest_is_blank = all(pc.all(pc.utf8_is_space(o[n:]), min_count=0).as_py() for o in sides)
         if not n or not rest_is_blank:

@@ -7,10 +7,13 @@ __all__ = ['Role', 'SPLIT_WORDS', 'SPLIT_WORD', 'SplitName', 'split_name', 'plai
            'settled', 'split_files', 'held_out_files', 'one_split']
 
 # %% ../../nbs/sources/02_splits.ipynb #1d60ce90
+import fnmatch
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from os.path import commonprefix, splitext
+from string import digits
+from typing import Literal, NamedTuple, TypeAlias
 
 from ..common.checks import report
 from .files import FORMATS, suffix_of
@@ -125,7 +128,8 @@ def _may_hold_splits(found: FileList) -> bool:
 def _chosen_by_user(found: FileList, roles: _Roles) -> bool:
     "Whether the user picked one split by name, as in `test.txt`, `test/` or `test-*.parquet`"
     if len(roles.present) > 1: return False
-    if found.is_folder: return plain_role(name_of(found.root)) in roles.present
+    if plain_role(name_of(found.root)) in roles.present: return True
+    if found.is_folder: return False
     return all(SPLIT_WORD.search(path[len(found.root):]) for path in found.typed)
 
 def _report_lookalikes(found: FileList) -> None:
@@ -144,34 +148,49 @@ def _held_out_roles(found: FileList) -> _Roles | None:
     _report_lookalikes(found)
     return None
 
-# %% ../../nbs/sources/02_splits.ipynb #fe9151d1
+# %% ../../nbs/sources/02_splits.ipynb #35a74eed
 _MOST_SHOWN = 6
 
-def _shown(paths: list[str]) -> str:
-    if len(paths) == 1: return repr(paths[0])
-    return repr(paths) if len(paths) <= _MOST_SHOWN else f'{str(paths[:2])[:-1]}, ...]'
+def _spelled(found: FileList, roles: _Roles, *wanted: str) -> str:
+    "The files with the `wanted` roles, as a user would type them"
+    files = roles.files(*wanted)
+    paths = roles.paths(*wanted) if found.is_folder else files
+    if len(paths) <= _MOST_SHOWN: return repr(paths[0] if len(paths) == 1 else paths)
+    start = commonprefix(files).rstrip(digits)
+    pattern = f'{start}*{splitext(files[0])[1]}'
+    is_one_folder = not any('/' in file[len(start):] for file in files)
+    if is_one_folder and fnmatch.filter(found.files, pattern) == files: return repr(pattern)
+    return f'[{paths[0]!r}, {paths[1]!r}, ...]'
 
 def _undecided(found: FileList, roles: _Roles) -> ValueError:
-    def named(*wanted: str) -> list[str]:
-        return roles.paths(*wanted) if found.is_folder else roles.files(*wanted)
+    def spelled(*wanted: str) -> str: return _spelled(found, roles, *wanted)
 
-    held = named(*_HELD_OUT)
-    own_valid = f", valid={_shown(named('valid'))}" if 'valid' in roles.present else ''
+    def example(*wanted: str) -> str: return '/'.join(found.steps(roles.paths(*wanted)[0]))
+
+    own_valid = f", valid={spelled('valid')}" if 'valid' in roles.present else ''
     if 'train' in roles.present:
-        problem = f"also {named('other', 'unsure')[0]}, which is in no split"
-        call = f"source={_shown(named('train'))}{own_valid}"
+        has_strays = roles.present & {'other', 'unsure'}
+        problem = (f"also {example('other', 'unsure')}, which is in no split" if has_strays
+                   else 'its training files are the same files')
+        call = f"source={spelled('train')}{own_valid}"
     elif 'other' in roles.present:
         problem = 'nothing named for training'
-        others = named('other')
-        if len(others) > _MOST_SHOWN: call = f'valid={_shown(held)}'
-        else: call = f'source={_shown(others)}{own_valid}'
+        is_short = len(roles.paths('other')) <= _MOST_SHOWN
+        if is_short: call = f"source={spelled('other')}{own_valid}"
+        else: call = f'valid={spelled(*_HELD_OUT)}'
     else:
         problem = 'nothing else to train on'
-        first, *rest = named('valid') + named('test', 'unsure')
-        call = f'source={first!r}, valid={rest[-1]!r}' if rest else f'source={first!r}'
-    return ValueError(f'{found.name} holds {name_of(held[0])}, which is named as held out, and '
+        first, *rest = [role for role in ('valid', 'test', 'unsure') if role in roles.present]
+        call = f'source={spelled(first)}' + (f', valid={spelled(*rest)}' if rest else '')
+    return ValueError(f'{found.name} holds {example(*_HELD_OUT)}, which is named as held out, and '
                       f'{problem}. To choose the files, pass {call}. '
                       'To train on all of them, pass splits=False')
+
+def _holds_splits(found: FileList, roles: _Roles, option: str, preferred: list) -> ValueError:
+    role = next(role for role in preferred if role in roles.present)
+    return ValueError(f'{found.name} holds splits, and one is needed here. To choose one, pass '
+                      f'{option}={_spelled(found, roles, role)}. '
+                      'To join them all, pass splits=False')
 
 # %% ../../nbs/sources/02_splits.ipynb #95390cc3
 class FileSplits(NamedTuple):
@@ -219,16 +238,11 @@ def held_out_files(found: FileList, splits: bool = True) -> FileList:
     if splits and not found.settled and _may_hold_splits(found):
         roles = _Roles(found)
         if 'train' in roles.present and roles.present & {'valid', 'test'}:
-            raise _holds_splits(found, roles.paths('valid') or roles.paths('test'), 'valid')
+            raise _holds_splits(found, roles, 'valid', ['valid', 'test'])
     return settled(found)
 
 def one_split(found: FileList, splits: bool = True) -> FileList:
     "`found`, for a reader that makes no splits, and so refuses a source that has them"
     roles = _held_out_roles(found) if splits else None
     if roles is None: return settled(found)
-    named = roles.paths if found.is_folder else roles.files
-    raise _holds_splits(found, named('train') or named('other') or named(*_HELD_OUT)[:1])
-
-def _holds_splits(found: FileList, one: list[str], option: str = 'source') -> ValueError:
-    return ValueError(f'{found.name} holds splits, and one is needed here. To choose one, pass '
-                      f'{option}={_shown(one)}. To join them all, pass splits=False')
+    raise _holds_splits(found, roles, 'source', ['train', 'other', 'valid', 'test', 'unsure'])

@@ -13,7 +13,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from .examples import Examples, ExampleSplits, origin_of
 
 from ..common.strings import as_arrow
 from .conll import ConllColumns, conll_columns, only_conll
@@ -25,6 +24,7 @@ from fastdata.sources.core import (
     refuse_containers,
     with_field,
 )
+from .examples import Examples, ExampleSplits, origin_of
 from .files import FORMATS, TextFile
 from .paths import FileList, find_files, is_raw
 from .tables import Column, class_names, column_names, named

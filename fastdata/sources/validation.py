@@ -8,6 +8,7 @@ __all__ = ['Splitter', 'Valid', 'DEFAULT_SHARE', 'DEFAULT_TOKENS', 'Rows', 'rand
 
 # %% ../../nbs/sources/08_validation.ipynb #6b4776c9
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from glob import has_magic
@@ -73,7 +74,13 @@ def random_rows(texts: pa.Array, share: float, seed: int) -> Rows:
 # %% ../../nbs/sources/08_validation.ipynb #74aadd17
 _FLAGS = (dict.fromkeys(['true', '1', '1.0', 'yes'], 'valid')
           | dict.fromkeys(['false', '0', '0.0', 'no'], 'train'))
-_USUAL_COLUMNS = 'is_valid', 'split'
+_IS_VALID = re.compile(r'\s*is[ _-]?valid\s*', re.IGNORECASE)
+_IGNORING = '. To ignore the column, pass splits=False'
+
+def _usual_columns(names: list) -> list[str]:
+    "Those of `names` that are honoured with no word from the user"
+    flags = [name for name in names if _IS_VALID.fullmatch(str(name))]
+    return flags + [names[i] for i in matches(names, 'split')]
 
 class Marks(NamedTuple):
     "What a column says of each row"
@@ -83,26 +90,27 @@ class Marks(NamedTuple):
 
 def _marks(table: Source, name: str, asked_for: bool) -> Marks | None:
     [column] = table.values([name])
+    if pa.types.is_nested(column.type): column = pa.array(map(str, column.to_pylist()))
     coded = column.dictionary_encode()
     values = [str(value).strip() for value in coded.dictionary.to_pylist()]
-    takes_flags = asked_for or name == 'is_valid'
+    takes_flags = asked_for or _IS_VALID.fullmatch(name)
     flags = _FLAGS if takes_flags else {}
     roles = [flags.get(value.lower()) or plain_role(value) for value in values]
     if not asked_for and len(set(roles)) == 1: return None
     if 'other' in roles:
-        remedy = '' if asked_for else '. To ignore the column, pass splits=False'
         stranger = values[roles.index('other')]
         raise ValueError(f'The column {name!r} holds {stranger!r:.60}, which is not true, false '
-                         f"or a split such as 'train' or 'valid'{remedy}")
+                         f"or a split such as 'train' or 'valid'")
     rows = coded.indices.to_numpy()
     return Marks(name, (np.array(roles) == 'train')[rows], (np.array(roles) == 'valid')[rows])
 
 def _usual_marks(table: Source, label: Any) -> list[Marks]:
-    names = table.column_names()
     in_use = [*table.fields, label]
-    present = [name for name in _USUAL_COLUMNS
-               if matches(names, name) and not matches(in_use, name)]
-    found = [_marks(table, name, asked_for=False) for name in present]
+    names = [name for name in _usual_columns(table.column_names()) if not matches(in_use, name)]
+    try: found = [_marks(table, name, asked_for=False) for name in names]
+    except ValueError as e:
+        if not any(repr(name) in str(e) for name in names): raise  # the file is at fault
+        raise ValueError(f'{e}{_IGNORING}') from None
     return [marks for marks in found if marks is not None]
 
 # %% ../../nbs/sources/08_validation.ipynb #208cddf0
@@ -190,7 +198,9 @@ class Plan:
         pool = np.flatnonzero(may_train)
         share = self.share(n_tokens * len(pool) // n)
         if self.size is None and share < DEFAULT_SHARE: share = max(round(share * len(pool)), 1)
-        dealt_rows = random_rows(texts if len(pool) == n else texts.take(pool), share, seed)
+        try: dealt_rows = random_rows(texts if len(pool) == n else texts.take(pool), share, seed)
+        except ValueError as e:
+            raise ValueError(f'{e}. To train on them all, pass valid=0') from None
         is_valid[pool[dealt_rows.valid]] = True
         return may_train & ~is_valid, is_valid
 
@@ -267,9 +277,7 @@ def rereadable(source: Any, valid: Valid) -> Any:
     "`source`, as a list if it is a one-time run of rows whose columns will be looked at"
     if not isinstance(source, Iterator) or isinstance(source, IOBase): return source
     head = list(islice(source, 1))
-    names = column_names(head)
-    is_marked = any(matches(names, name) for name in _USUAL_COLUMNS)
-    if is_marked or names_a_column(valid) or callable(valid): return [*head, *source]
+    if _usual_columns(column_names(head)) or names_a_column(valid) or callable(valid): return [*head, *source]
     return chain(head, source)
 
 def plan_splits(source: Any, valid: Valid, reading: Reading = Reading()) -> Plan:
