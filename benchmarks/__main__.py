@@ -6,13 +6,13 @@ from tempfile import TemporaryDirectory
 
 import datasets
 
-from . import causal, denoising, preparing, ragged, scale, stock
+from . import causal, denoising, preparing, ragged, scale, stock, stores, tokenizing
 from .inputs import Text
 
 JOBS = {o.__name__: o for o in (
     preparing.prepare, preparing.start, causal.lm, causal.twin, preparing.store, preparing.subwords, scale.memory,
     ragged.buckets, ragged.pairs, ragged.tagging, denoising.masked, causal.pack, scale.huge, scale.training,
-    scale.cluster, stock.stock)}
+    scale.cluster, stock.stock, stores.stores, tokenizing.tokenizing)}
 
 if __name__ == '__main__':
     parser = ArgumentParser(description=__doc__)

@@ -12,14 +12,15 @@ from .inputs import megatron_store
 from .timing import calling, once, race
 
 # What `fastdata tokenize` does, as a script over megatron-core
-TOKENIZE = '''
+TOKENIZE = """
 import sys, numpy as np
 from megatron.core.datasets.indexed_dataset import IndexedDatasetBuilder
 source, out = sys.argv[1:]
 builder = IndexedDatasetBuilder(out + '.bin', dtype=np.uint16)
-for line in open(source, 'rb'): builder.add_document(np.frombuffer(line, 'u1') + np.uint16(3), [len(line)])
+for line in open(source, 'rb'):
+    builder.add_document(np.frombuffer(line, 'u1') + np.uint16(3), [len(line)])
 builder.finalize(out + '.idx')
-'''
+"""
 
 
 def stores(text):
@@ -42,13 +43,31 @@ def stores(text):
         builder.finalize(f'{prefix}.idx')
 
     def command(*words):
-        return writing(lambda prefix: subprocess.run([*words, prefix], check=True, capture_output=True))
+        return writing(
+            lambda prefix: subprocess.run([*words, prefix], check=True, capture_output=True)
+        )
 
-    race('`Corpus.save`', writing(corpus.save),
-         {'megatron-core': writing(lambda prefix: megatron_store(prefix, documents))}, 'MB/s', rounds=3)
-    race('`Corpus.concat` of two stores', writing(lambda prefix: Corpus.concat([saved, saved], prefix), 2),
-         {'megatron-core': writing(merge, 2)}, 'MB/s', None, rounds=3)
+    race(
+        '`Corpus.save`',
+        writing(corpus.save),
+        {'megatron-core': writing(lambda prefix: megatron_store(prefix, documents))},
+        'MB/s',
+        rounds=3,
+    )
+    race(
+        '`Corpus.concat` of two stores',
+        writing(lambda prefix: Corpus.concat([saved, saved], prefix), 2),
+        {'megatron-core': writing(merge, 2)},
+        'MB/s',
+        None,
+        rounds=3,
+    )
     race('`Corpus.open` and its first sequence', calling(lambda: Corpus.open(saved)[0]),
          {'megatron-core': calling(lambda: IndexedDataset(saved)[0])}, 'k/s', None, rounds=3)
-    race('`fastdata tokenize`', command(Path(sys.executable).with_name('fastdata'), 'tokenize', text.path, '--out'),
-         {'a script over megatron-core': command(sys.executable, '-c', TOKENIZE, text.path)}, 'MB/s', rounds=1)
+    race(
+        '`fastdata tokenize`',
+        command(Path(sys.executable).with_name('fastdata'), 'tokenize', text.path, '--out'),
+        {'a script over megatron-core': command(sys.executable, '-c', TOKENIZE, text.path)},
+        'MB/s',
+        rounds=1,
+    )

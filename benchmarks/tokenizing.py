@@ -32,7 +32,9 @@ class Family(NamedTuple):
 FAMILIES = [
     Family('WordPiece', ['bert'], 10, 1.5),
     Family('Unigram', ['t5', 'xlm-roberta', 'albert'], 6, 1.5),
-    Family('Byte-level BPE', ['qwen', 'gpt2', 'modernbert', 'smollm2', 'llama3', 'starcoder'], 15, 0.8),
+    Family(
+        'Byte-level BPE', ['qwen', 'gpt2', 'modernbert', 'smollm2', 'llama3', 'starcoder'], 15, 0.8
+    ),
     Family('SentencePiece BPE', ['llama2', 'mistral', 'gemma'], 5, None),
 ]
 PARAGRAPHS_PER_DOCUMENT = 20
@@ -43,7 +45,7 @@ SOURCE_CODE_MB = 12
 ROUNDS = 3
 
 # The same job on tokenizers 1.0: read the file, encode it, and write the ids and their lengths
-NEW_PEER = '''
+NEW_PEER = """
 import sys, time, numpy as np, pyarrow.parquet as pq, tokenizers
 definition, source, out = sys.argv[1:]
 compiled = tokenizers.Tokenizer.from_file(definition).compile()
@@ -52,10 +54,11 @@ pq.read_table(source).column('text')[:1].to_pylist()
 start = time.perf_counter()
 texts = pq.read_table(source).column('text').to_pylist()
 rows = compiled.encode_batch(texts, add_special_tokens=False)
-np.concatenate([np.from_dlpack(o.ids_dlpack) for o in rows], dtype=dtype, casting='unsafe').tofile(out + '.bin')
+arrays = [np.from_dlpack(row.ids_dlpack) for row in rows]
+np.concatenate(arrays, dtype=dtype, casting='unsafe').tofile(out + '.bin')
 np.array(list(map(len, rows))).tofile(out + '.idx')
 print(time.perf_counter() - start)
-'''
+"""
 
 
 class Documents:
@@ -115,10 +118,19 @@ def race_on(documents, member, path, family, with_targets):
 
     def old_peer():
         theirs = Tokenizer.from_file(str(path))
-        return once(lambda: theirs.encode_batch_fast(sample, add_special_tokens=False), megabytes(sample))()
+        return once(
+            lambda: theirs.encode_batch_fast(sample, add_special_tokens=False), megabytes(sample)
+        )()
 
     def new_peer():
-        command = [os.environ['TOKENIZERS_1'], '-c', NEW_PEER, path, documents.path, out.with_name('peer')]
+        command = [
+            os.environ['TOKENIZERS_1'],
+            '-c',
+            NEW_PEER,
+            path,
+            documents.path,
+            out.with_name('peer'),
+        ]
         return documents.mb / float(subprocess.check_output(command))
 
     contenders = dict(ours=ours, old=old_peer)
@@ -146,4 +158,5 @@ def tokenizing(text):
             path = saved_definition(member, prose, folder)
             race_on(prose, member, path, family, with_targets=True)
             if member != family.members[0]: continue
-            for documents in other_documents: race_on(documents, member, path, family, with_targets=False)
+            for documents in other_documents:
+                race_on(documents, member, path, family, with_targets=False)

@@ -1,8 +1,8 @@
-"""fastdata with tokenizers 1.0 and neither transformers nor torch, which need an environment of their own.
+"""fastdata with tokenizers 1.0 and no transformers, which needs an environment of its own.
 
-    python tests/check_tokenizers_1.py write FOLDER   # in the development environment
-    python tests/check_tokenizers_1.py check FOLDER   # beside tokenizers 1.0
-    python tests/check_tokenizers_1.py reopen FOLDER  # in the development environment again
+python tests/check_tokenizers_1.py write FOLDER   # in the development environment
+python tests/check_tokenizers_1.py check FOLDER   # beside tokenizers 1.0
+python tests/check_tokenizers_1.py reopen FOLDER  # in the development environment again
 """
 import json
 import pickle
@@ -29,8 +29,13 @@ def write(folder):
         theirs.save(str(folder / family / 'tokenizer.json'))
         tok = HFTokenizer(folder / family / 'tokenizer.json')
         store = pre_tokenize(texts, tok, folder / family / 'old')
-        facts = dict(texts=texts, ids=rows_of(store), framing=tok.framing.describe(), style=tok.marks.style,
-                     decoded=tok.text(store[0]))
+        facts = dict(
+            texts=texts,
+            ids=rows_of(store),
+            framing=tok.framing.describe(),
+            style=tok.marks.style,
+            decoded=tok.text(store[0]),
+        )
         (folder / family / 'facts.json').write_text(json.dumps(facts))
 
 
@@ -48,7 +53,9 @@ def check(folder):
     for family, facts in families(folder):
         path = family / 'tokenizer.json'
         theirs = tokenizers.Tokenizer.from_file(path)
-        own = theirs.compile().encode_batch(facts['texts'], add_special_tokens=False, truncation=None)
+        own = theirs.compile().encode_batch(
+            facts['texts'], add_special_tokens=False, truncation=None
+        )
         expected = [row.ids for row in own]
         assert rows_of(pre_tokenize(facts['texts'], path, family / 'new')) == expected
         restored = Corpus.open(family / 'old').tok

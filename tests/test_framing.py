@@ -6,14 +6,25 @@ import re
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
 from sentencepiece import SentencePieceProcessor
-from tokenizer_zoo import ENGLISH, FAMILIES, OTHER_LIBRARIES, SCRIPTS, definition, pair, reference, sentencepiece_model
+from tokenizer_zoo import (
+    ENGLISH,
+    FAMILIES,
+    OTHER_LIBRARIES,
+    SCRIPTS,
+    definition,
+    pair,
+    reference,
+    sentencepiece_model,
+)
 
-from fastdata import ByteTextTokenizer, DataWarning, HFTokenizer, VocabTokenizer
+from fastdata import ByteTextTokenizer, DataWarning, HFTokenizer, VocabTokenizer, pre_tokenize
 from fastdata.common.strings import as_strings
+from fastdata.sources.core import Source
 
 SOURCE = 'the function returns a value'
 TARGET = 'Straßen führen über die Brücke'
@@ -31,16 +42,25 @@ def marian(folder, separate_vocabs=False):
     for side, text in texts.items():
         (folder / f'{side}.spm').write_bytes(sentencepiece_model(text, 400))
         model = SentencePieceProcessor(str(folder / f'{side}.spm'))
-        pieces[side] = ['</s>', '<unk>', '<pad>', *(model.id_to_piece(i) for i in range(3, len(model)))]
+        pieces[side] = [
+            '</s>',
+            '<unk>',
+            '<pad>',
+            *(model.id_to_piece(i) for i in range(3, len(model))),
+        ]
     if not separate_vocabs: pieces['source'] = dict.fromkeys(pieces['source'] + pieces['target'])
     for side in texts: (folder / f'{side}.json').write_text(json.dumps(numbered(pieces[side])))
     names = 'source.spm', 'target.spm', 'source.json', 'target.json'
-    return transformers.MarianTokenizer(*(str(folder / o) for o in names), separate_vocabs=separate_vocabs)
+    return transformers.MarianTokenizer(
+        *(str(folder / o) for o in names), separate_vocabs=separate_vocabs
+    )
 
 
 def llama(_):
     model = json.loads(definition('llama2'))['model']
-    return transformers.LlamaTokenizer(model['vocab'], list(map(tuple, model['merges'])), add_bos_token=True)
+    return transformers.LlamaTokenizer(
+        model['vocab'], list(map(tuple, model['merges'])), add_bos_token=True
+    )
 
 
 def from_hub(name): return lambda _: transformers.AutoTokenizer.from_pretrained(name)
@@ -57,12 +77,17 @@ MAKERS = {
     'byt5': lambda _: transformers.ByT5Tokenizer(),
     'xlnet': lambda _: transformers.XLNetTokenizer(scored(['<unk>', *LETTERS])),
     'pegasus': lambda _: transformers.PegasusTokenizer(
-        [('<pad>', 0.0), ('</s>', 0.0), ('<unk>', 0.0), *scored(LETTERS)]),
-    'nllb': lambda _: transformers.NllbTokenizer(numbered(USUAL + LETTERS), [], src_lang='eng_Latn',
-                                                 tgt_lang='deu_Latn'),
-    'mbart': lambda _: transformers.MBartTokenizer(scored(USUAL + LETTERS), src_lang='en_XX', tgt_lang='de_DE'),
-    'mbart50': lambda _: transformers.MBart50Tokenizer(scored(USUAL + LETTERS), src_lang='en_XX',
-                                                       tgt_lang='de_DE'),
+        [('<pad>', 0.0), ('</s>', 0.0), ('<unk>', 0.0), *scored(LETTERS)]
+    ),
+    'nllb': lambda _: transformers.NllbTokenizer(
+        numbered(USUAL + LETTERS), [], src_lang='eng_Latn', tgt_lang='deu_Latn'
+    ),
+    'mbart': lambda _: transformers.MBartTokenizer(
+        scored(USUAL + LETTERS), src_lang='en_XX', tgt_lang='de_DE'
+    ),
+    'mbart50': lambda _: transformers.MBart50Tokenizer(
+        scored(USUAL + LETTERS), src_lang='en_XX', tgt_lang='de_DE'
+    ),
     'marian': marian,
     'marian with two vocabularies': lambda folder: marian(folder, True),
 }
@@ -94,7 +119,8 @@ def test_a_pair_is_framed_as_by_its_tokenizer(both, name):
     first = ids_of(ours, SOURCE)
     second = ids_of(ours, TARGET)
     assert ours.framing.pair.ids(first, second) == expected.input_ids
-    if name.startswith('marian'): return  # its model has no token types, and its list is of another length
+    if name.startswith('marian'):
+        return  # its model has no token types, and its list is of another length
     assert ours.framing.pair.types(len(first), len(second)) == expected.token_type_ids
 
 
@@ -112,15 +138,27 @@ def test_each_side_decodes_its_own_text(both, name):
         assert tok.text(ids_of(tok, text)) == text
 
 
-@pytest.mark.parametrize('name, model, start', [
-    ('bart', 'bart', '</s>'), ('mbart', 'mbart', 'de_DE'), ('mbart50', 'mbart', '</s>'),
-    ('nllb', 'm2m_100', '</s>'), ('marian', 'marian', '<pad>'), ('t5', 't5', '<pad>'), ('pegasus', 'pegasus', '<pad>')])
+@pytest.mark.parametrize(
+    'name, model, start',
+    [
+        ('bart', 'bart', '</s>'),
+        ('mbart', 'mbart', 'de_DE'),
+        ('mbart50', 'mbart', '</s>'),
+        ('nllb', 'm2m_100', '</s>'),
+        ('marian', 'marian', '<pad>'),
+        ('t5', 't5', '<pad>'),
+        ('pegasus', 'pegasus', '<pad>'),
+    ],
+)
 def test_the_decoder_starts_as_its_model_shifts_labels(both, name, model, start):
     "`start` is the token that the published configurations name"
     theirs, ours = both(name)
     labels = ids_of(ours.for_targets(), TARGET)
     config = transformers.AutoConfig.for_model(
-        model, pad_token_id=theirs.pad_token_id, decoder_start_token_id=theirs.convert_tokens_to_ids(start))
+        model,
+        pad_token_id=theirs.pad_token_id,
+        decoder_start_token_id=theirs.convert_tokens_to_ids(start),
+    )
     with torch.device('meta'): network = transformers.AutoModelForSeq2SeqLM.from_config(config)
     if model == 'm2m_100':  # it shifts only inside `forward`
         shift = transformers.models.m2m_100.modeling_m2m_100.shift_tokens_right
@@ -161,8 +199,17 @@ def test_a_description_in_json_keeps_the_frame(both, name):
     assert ids_of(restored, TARGET) == ids_of(ours, TARGET)
 
 
-@pytest.mark.parametrize('text, before, after', [
-    ('hi', 1, 1), ('<s>hi', 0, 1), ('hi</s>', 1, 0), ('<s>hi</s>\n', 0, 0), ('hi</s> more', 1, 1), ('', 1, 1)])
+@pytest.mark.parametrize(
+    'text, before, after',
+    [
+        ('hi', 1, 1),
+        ('<s>hi', 0, 1),
+        ('hi</s>', 1, 0),
+        ('<s>hi</s>\n', 0, 0),
+        ('hi</s> more', 1, 1),
+        ('', 1, 1),
+    ],
+)
 @pytest.mark.parametrize('family', ['llama2', 'mistral', 'roberta'])
 def test_each_end_comes_once(family, text, before, after):
     ours, true_ids = pair(family)
@@ -176,7 +223,9 @@ def test_words_get_each_end_once_and_bytes_never_hold_one():
     assert ids_of(ByteTextTokenizer(add_bos=True, add_eos=True), '\x02\x01') == [2, 5, 4, 1]
 
 
-SAFE_CUT = re.compile(r'(?<=\n)(?=[A-Za-z0-9\xc0-\u0fff\u4000-\U0010ffff])|(?<=[A-Za-z0-9])(?= [A-Za-z0-9])')
+SAFE_CUT = re.compile(
+    r'(?<=\n)(?=[A-Za-z0-9\xc0-\u0fff\u4000-\U0010ffff])|(?<=[A-Za-z0-9])(?= [A-Za-z0-9])'
+)
 
 
 @pytest.mark.parametrize('family', [*FAMILIES, *OTHER_LIBRARIES])
@@ -186,7 +235,10 @@ def test_passages_have_the_ids_of_the_whole_text(family):
     passages = SAFE_CUT.split(text)
     numbers = np.arange(len(passages))
     calls = np.array_split(numbers, 7)
-    pieces = [ours.encode_piece(as_strings(passages).take(o), o == 0, o == numbers[-1], 'passages') for o in calls]
+    pieces = [
+        ours.encode_piece(as_strings(passages).take(o), o == 0, o == numbers[-1], 'passages')
+        for o in calls
+    ]
     assert np.concatenate([o.tokens for o in pieces]).tolist() == true_ids([text])[0]
 
 
@@ -194,7 +246,9 @@ def test_passages_cut_at_bad_places_lose_no_text():
     ours, _ = pair('gpt_oss')
     passages = ['It.\n', '/usr', '\n', '\n', '', 'x\n']
     numbers = np.arange(len(passages))
-    piece = ours.encode_piece(as_strings(passages), numbers == 0, numbers == numbers[-1], 'passages')
+    piece = ours.encode_piece(
+        as_strings(passages), numbers == 0, numbers == numbers[-1], 'passages'
+    )
     assert ours.text(piece.tokens) == ''.join(passages)
 
 
@@ -205,7 +259,9 @@ def joined(tok, rows):
     return [[next(fields).tolist() for _ in row] for row in rows]
 
 
-@pytest.mark.parametrize('family', ['gpt2', 'llama3', 'qwen', 'llama2', 'mistral', 'gemma', 'bert', 't5'])
+@pytest.mark.parametrize(
+    'family', ['gpt2', 'llama3', 'qwen', 'llama2', 'mistral', 'gemma', 'bert', 't5']
+)
 def test_a_token_belongs_to_the_field_in_which_it_ends(family):
     "The tokenizer's own offsets say where each token ends"
     ours, _ = pair(family)
@@ -231,10 +287,40 @@ def test_a_token_belongs_to_the_field_in_which_it_ends(family):
 def test_a_completion_gets_no_prefix_space():
     ours = pair('llama2')[0].with_ends(True, True)
     [[prompt, completion]] = joined(ours, [['def f(', 'x):']])
-    assert ours.text(prompt + completion, specials=True) == ours.text(ids_of(ours, 'def f(x):'), specials=True)
+    assert ours.text(prompt + completion, specials=True) == ours.text(
+        ids_of(ours, 'def f(x):'), specials=True
+    )
 
 
 def test_two_vocabularies_from_one_tokenizer_are_reported():
     tok = VocabTokenizer()
     tok.with_ends(False, True).note_fitted(tok.fit(['a b']))
     with pytest.warns(DataWarning, match='tok=lm.tok'): tok.note_fitted(tok.fit(['b c']))
+
+
+@pytest.mark.parametrize('family', ['llama2', 'mistral', 'prefix_space', 'gpt_oss', 'xlm-roberta'])
+def test_a_long_file_has_the_ids_of_its_whole_text(tmp_path, family):
+    ours, true_ids = pair(family)
+    text = ENGLISH[:200_000]
+    (tmp_path / 'a.txt').write_text(text)
+    corpus = pre_tokenize(Source(tmp_path / 'a.txt').cut_into('file', 'passages'), ours)
+    assert len(corpus) > 10
+    assert corpus.tokens.tolist() == true_ids([text])[0]
+
+
+def test_several_fields_have_the_ids_of_the_joined_text():
+    ours, true_ids = pair('llama2')
+    rows = dict(prompt=['def f(', 'the func', ''], completion=['x):', 'tion', 'alone'])
+    corpus = pre_tokenize(pd.DataFrame(rows), ours, field=('prompt', 'completion'))
+    assert corpus.tokens.tolist() == sum(true_ids(['def f(x):', 'the function', 'alone']), [])
+    assert ours.text(corpus[3]) == 'function'
+
+
+def test_a_store_made_by_an_earlier_rule_is_not_reused(tmp_path, monkeypatch):
+    ours, _ = pair('llama2')
+    keys = set()
+    for version in 1, 2:
+        monkeypatch.setattr(HFTokenizer, 'rule_version', version)
+        pre_tokenize(['a'], ours, tmp_path / 'a')
+        keys.add(json.loads((tmp_path / 'a.json').read_text())['key'])
+    assert len(keys) == 2

@@ -12,14 +12,46 @@ from helpers import python, rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 from sentencepiece import SentencePieceProcessor
-from tokenizer_zoo import ENGLISH, LIKE_LLAMA, SCRIPTS, reference, sentencepiece_model, tiktoken_encoding
+from tokenizer_zoo import (
+    ENGLISH,
+    LIKE_LLAMA,
+    SCRIPTS,
+    reference,
+    sentencepiece_model,
+    tiktoken_encoding,
+)
 
 from fastdata import ByteTextTokenizer, Corpus, HFTokenizer, Vocab, VocabTokenizer, pre_tokenize
 
-GPT2, ROBERTA, BERT = 'openai-community/gpt2', 'FacebookAI/roberta-base', 'google-bert/bert-base-uncased'
-BITS = ['<mask>', ' <mask>', '[MASK]', '<s>', '</s>', '<|endoftext|>', '<extra_id_3>', '<added>', 'fooBar', "'s", "'LL",
-        *' \n\t\xa0\u2003\u3000\x85\x1c\u200b\0\ufeff', '  ', '\r\n', 'a', 'Zoo', 'é', 'e\u0301',
-        '👩‍👩‍👧', '中', '٣½', '1.5']
+GPT2, ROBERTA, BERT = (
+    'openai-community/gpt2',
+    'FacebookAI/roberta-base',
+    'google-bert/bert-base-uncased',
+)
+BITS = [
+    '<mask>',
+    ' <mask>',
+    '[MASK]',
+    '<s>',
+    '</s>',
+    '<|endoftext|>',
+    '<extra_id_3>',
+    '<added>',
+    'fooBar',
+    "'s",
+    "'LL",
+    *' \n\t\xa0\u2003\u3000\x85\x1c\u200b\0\ufeff',
+    '  ',
+    '\r\n',
+    'a',
+    'Zoo',
+    'é',
+    'e\u0301',
+    '👩‍👩‍👧',
+    '中',
+    '٣½',
+    '1.5',
+]
 AWKWARD = [''.join(random.Random(i).choices(BITS, k=i % 9)) for i in range(3000)]
 
 
@@ -28,19 +60,34 @@ def test_bytes_have_the_ids_of_byt5(texts):
     from transformers import ByT5Tokenizer
     ours = ByteTextTokenizer(add_eos=True, extra_ids=125)
     theirs = ByT5Tokenizer()
-    assert rows_of(ours.encode_batch(texts)) == [ours(o).tolist() for o in texts] == theirs(texts).input_ids
-    assert ours.sentinel_ids == theirs.convert_tokens_to_ids([f'<extra_id_{j}>' for j in range(125)])
+    assert (
+        rows_of(ours.encode_batch(texts))
+        == [ours(o).tolist() for o in texts]
+        == theirs(texts).input_ids
+    )
+    assert ours.sentinel_ids == theirs.convert_tokens_to_ids(
+        [f'<extra_id_{j}>' for j in range(125)]
+    )
     assert [ours.decode(ours(o)) for o in texts] == texts
 
 
 @given(st.lists(st.integers(-200, 400) | st.just(-100)))
 def test_bytes_decode_whatever_a_model_gives(ids):
-    raw = b''.join(bytes([o - 3]) if 3 <= o < 259 else b'' if o in (-100, 0, 1, 2) else '\ufffd'.encode() for o in ids)
+    raw = b''.join(
+        bytes([o - 3]) if 3 <= o < 259 else b'' if o in (-100, 0, 1, 2) else '\ufffd'.encode()
+        for o in ids
+    )
     assert ByteTextTokenizer().decode(ids) == raw.decode(errors='replace')
 
 
-@pytest.mark.parametrize('name, added', [*product([GPT2, ROBERTA, BERT], [[], ['<added>'], ['fooBar']]),
-                                         ('google-t5/t5-small', ['fooBar']), ('FacebookAI/xlm-roberta-base', [])])
+@pytest.mark.parametrize(
+    'name, added',
+    [
+        *product([GPT2, ROBERTA, BERT], [[], ['<added>'], ['fooBar']]),
+        ('google-t5/t5-small', ['fooBar']),
+        ('FacebookAI/xlm-roberta-base', []),
+    ],
+)
 def test_subwords_have_exactly_the_wrapped_ids(tmp_path, pretrained, name, added):
     theirs = deepcopy(pretrained(name)) if added else pretrained(name)
     theirs.add_tokens(added)
@@ -59,12 +106,18 @@ def test_subwords_have_exactly_the_wrapped_ids(tmp_path, pretrained, name, added
 
 def test_subwords_from_a_folder_a_bare_tokenizer_and_one_in_python(tmp_path, pretrained):
     from transformers import ByT5Tokenizer
-    for theirs, bare in (pretrained(BERT), pretrained(BERT).backend_tokenizer), (ByT5Tokenizer(), ByT5Tokenizer()):
+
+    for theirs, bare in (
+        (pretrained(BERT), pretrained(BERT).backend_tokenizer),
+        (ByT5Tokenizer(), ByT5Tokenizer()),
+    ):
         folder = tmp_path / type(theirs).__name__
         theirs.save_pretrained(folder)
         pre_tokenize(['x'], HFTokenizer(folder), tmp_path / 'a')
         for ours in Corpus.open(tmp_path / 'a').tok, HFTokenizer(bare):
-            assert ours.with_ends(*ours.template)('Hi thére').tolist() == theirs('Hi thére').input_ids
+            assert (
+                ours.with_ends(*ours.template)('Hi thére').tolist() == theirs('Hi thére').input_ids
+            )
 
 
 def test_sentinels_are_found_by_name_and_do_not_move(pretrained):
@@ -80,23 +133,39 @@ def test_byte_counts_of_subwords_add_up_to_the_text(pretrained):
     assert tok.token_bytes[tok(text)].sum() == len(text.encode())
 
 
-SPACED = st.lists(st.text(st.sampled_from([*'aBΣİé中🙂', *(chr(c) for c in range(0x3001) if chr(c).isspace()),
-                                           '\u200b'])),
-                  min_size=1)
+SPACED = st.lists(
+    st.text(
+        st.sampled_from(
+            [*'aBΣİé中🙂', *(chr(c) for c in range(0x3001) if chr(c).isspace()), '\u200b']
+        )
+    ),
+    min_size=1,
+)
 
 
 @given(SPACED, st.sampled_from(['whitespace', 'chars']), st.booleans())
 def test_words_split_as_python_does(texts, split, lower):
-    rows = [[o.lower() if lower else o for o in (text.split() if split == 'whitespace' else text)] for text in texts]
+    rows = [
+        [o.lower() if lower else o for o in (text.split() if split == 'whitespace' else text)]
+        for text in texts
+    ]
     tok = VocabTokenizer(split=split, lower=lower).fit(texts)
     assert tok.vocab.freqs == Counter(sum(rows, []))
-    for corpus in tok.encode_batch(texts), VocabTokenizer(split=split, lower=lower).fit_encode([texts])[0]:
+    for corpus in (
+        tok.encode_batch(texts),
+        VocabTokenizer(split=split, lower=lower).fit_encode([texts])[0],
+    ):
         assert [[tok.itos[i] for i in row] for row in corpus] == rows
     assert [tok(o).tolist() for o in texts] == rows_of(tok.encode_batch(texts))
 
 
-@given(st.dictionaries(st.text('abZé<>unk', min_size=1, max_size=3) | st.just('<pad>'), st.integers(1, 4)),
-       st.integers(1, 3), st.none() | st.integers(1, 5))
+@given(
+    st.dictionaries(
+        st.text('abZé<>unk', min_size=1, max_size=3) | st.just('<pad>'), st.integers(1, 4)
+    ),
+    st.integers(1, 3),
+    st.none() | st.integers(1, 5),
+)
 def test_a_vocabulary_has_the_order_of_torchtext(counts, min_freq, max_size):
     from torchtext.vocab import Vocab as Theirs
     options = dict(specials=['<unk>', '<pad>', '0'], min_freq=min_freq, max_size=max_size)
@@ -117,16 +186,27 @@ def test_the_size_is_always_rounded_up(counts):
     assert len(set(Vocab(counts, size_multiple=4).itos)) == 4
 
 
-@pytest.mark.parametrize('content', ['the\t9\n,\t7\n007\t2\n', '\ufeffthe 9\r\n\r\n, 7\r\n007 2',
-                                     'Token,Count\nthe,9\n",",7\n007,2\n',
-                                     'My words;\n;\ntoken;freq\nthe;9\n,;7\n007;2\n', 'the 9\n007 2\n, 7\n'])
+@pytest.mark.parametrize(
+    'content',
+    [
+        'the\t9\n,\t7\n007\t2\n',
+        '\ufeffthe 9\r\n\r\n, 7\r\n007 2',
+        'Token,Count\nthe,9\n",",7\n007,2\n',
+        'My words;\n;\ntoken;freq\nthe;9\n,;7\n007;2\n',
+        'the 9\n007 2\n, 7\n',
+    ],
+)
 def test_count_files_read_alike_however_they_are_saved(tmp_path, content):
     (tmp_path / 'a.txt').write_bytes(content.encode())
     assert Vocab.load(tmp_path / 'a.txt').freqs == {'the': 9, ',': 7, '007': 2}
 
 
 def test_files_of_ids_are_not_taken_for_counts(tmp_path):
-    saved = {'a.txt': '<pad> 0\nthe 1\n, 2\n', 'b.txt': '<pad>\nthe\n,\n', 'c.json': '{"the": 1, ",": 2, "<pad>": 0}'}
+    saved = {
+        'a.txt': '<pad> 0\nthe 1\n, 2\n',
+        'b.txt': '<pad>\nthe\n,\n',
+        'c.json': '{"the": 1, ",": 2, "<pad>": 0}',
+    }
     for name, content in saved.items():
         (tmp_path / name).write_text(content)
         assert Vocab.load(tmp_path / name).itos == ['<pad>', 'the', ',']
@@ -155,8 +235,12 @@ def test_subwords_decode_any_ids_as_their_library_does(family):
     pools = range(300), range(ours.vocab_size), range(ours.vocab_size - 3, ours.vocab_size)
     rows = [[rng.choice(rng.choice(pools)) for _ in range(i % 7)] for i in range(3000)]
     rows += [list(range(ours.vocab_size)), *rows_of(ours.encode_batch(AWKWARD[:500]))]
-    assert [ours.decode(o, specials=True) for o in rows] == theirs.decode_batch(rows, skip_special_tokens=False)
-    assert ours.decode([ours.end_id, 900, -100, 10**9]) == theirs.decode([900]) + ours.sep + '\ufffd'
+    assert [ours.decode(o, specials=True) for o in rows] == theirs.decode_batch(
+        rows, skip_special_tokens=False
+    )
+    assert (
+        ours.decode([ours.end_id, 900, -100, 10**9]) == theirs.decode([900]) + ours.sep + '\ufffd'
+    )
     with pytest.raises(ValueError, match='no id -1'): ours.decode([-1], errors='strict')
     assert len(pickle.dumps(ours)) < 2 * len(theirs.to_str().encode())
 
@@ -190,10 +274,13 @@ def test_a_sentencepiece_model_keeps_its_ids_in_a_store(tmp_path, options):
     assert corpus.tok.text(expected[1], specials=True) == '<s> ' + theirs.decode(expected[1])
 
 
-@pytest.mark.parametrize('name, content', [('a.json', b'{"model": 3}'), ('a.model', b'text'), ('a.txt', b'')])
+@pytest.mark.parametrize(
+    'name, content', [('a.json', b'{"model": 3}'), ('a.model', b'text'), ('a.txt', b'')]
+)
 def test_a_file_that_is_no_tokenizer_is_named(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(ValueError, match=f'{name} is not a tokenizer.json'): HFTokenizer(tmp_path / name)
+    with pytest.raises(ValueError, match=f'{name} is not a tokenizer.json'):
+        HFTokenizer(tmp_path / name)
 
 
 def test_pickles_name_only_public_classes_and_keep_what_a_description_cannot(pretrained):

@@ -137,7 +137,7 @@ def starcoder(text, size):
 
 
 def byte_fallback(text, size, specials):
-    "BPE as SentencePiece trains it: within words, single digits, runs of spaces, bytes for the rest"
+    "BPE as SentencePiece trains it: words, single digits, runs of spaces, and bytes for the rest"
     learner = Tokenizer(models.BPE())
     learner.normalizer = normalizers.Replace(' ', '▁')
     learner.pre_tokenizer, = split_by(r'▁?\p{L}+|\d|▁+(?=▁)|▁?[^▁\s\d\p{L}]+')
@@ -149,14 +149,22 @@ def byte_fallback(text, size, specials):
         {token: i for i, token in enumerate(tokens)}, list(map(tuple, learned['merges'])),
         unk_token='<unk>', fuse_unk=True, byte_fallback=True))
     tokenizer.add_special_tokens(specials)
-    tokenizer.decoder = decoders.Sequence([
-        decoders.Replace('▁', ' '), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(' ', 1)])
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace('▁', ' '),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(' ', 1),
+        ]
+    )
     return tokenizer
 
 
 def llama2(text, size):
     tokenizer = byte_fallback(text, size, ['<unk>', '<s>', '</s>'])
-    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend('▁'), normalizers.Replace(' ', '▁')])
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend('▁'), normalizers.Replace(' ', '▁')]
+    )
     return starting_with(tokenizer, '<s>')
 
 
@@ -170,7 +178,9 @@ def gemma(text, size):
     tokenizer = byte_fallback(text, size, ['<pad>', '<eos>', '<bos>', '<unk>', '<end_of_turn>'])
     tokenizer.normalizer = normalizers.Replace(' ', '▁')
     tokenizer.pre_tokenizer = splitters.Split(' ', 'merged_with_previous')
-    tokenizer.decoder = decoders.Sequence([decoders.Replace('▁', ' '), decoders.ByteFallback(), decoders.Fuse()])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace('▁', ' '), decoders.ByteFallback(), decoders.Fuse()]
+    )
     runs = ['\n', '\n\n', '\n\n\n', '▁▁', '▁▁▁', '<table>', '</b>']
     tokenizer.add_tokens([AddedToken(o, normalized=False) for o in runs])
     return starting_with(tokenizer, '<bos>')
@@ -202,8 +212,14 @@ def sentencepiece_model(text=ENGLISH, size=1500, **options):
     return model.getvalue()
 
 
-LIKE_LLAMA = dict(model_type='bpe', byte_fallback=True, normalization_rule_name='identity',
-                  remove_extra_whitespaces=False, split_digits=True, allow_whitespace_only_pieces=True)
+LIKE_LLAMA = dict(
+    model_type='bpe',
+    byte_fallback=True,
+    normalization_rule_name='identity',
+    remove_extra_whitespaces=False,
+    split_digits=True,
+    allow_whitespace_only_pieces=True,
+)
 
 
 def tiktoken_encoding(name, family):
@@ -233,7 +249,8 @@ def pair(family):
     theirs = OTHER_LIBRARIES[family]() if family in OTHER_LIBRARIES else reference(family)
 
     def true_ids(texts):
-        if isinstance(theirs, Encoding): return [theirs.encode(o, allowed_special='all') for o in texts]
+        if isinstance(theirs, Encoding):
+            return [theirs.encode(o, allowed_special='all') for o in texts]
         if isinstance(theirs, SentencePieceProcessor): return theirs.encode(texts)
         return [o.ids for o in theirs.encode_batch_fast(texts, add_special_tokens=False)]
 
