@@ -21,7 +21,7 @@ def rows_of(corpus): return [row.tolist() for row in corpus]
 def write(folder):
     "Each family's `tokenizer.json`, a store, and what tokenizers 0.23 makes of them"
     from tokenizer_zoo import ENGLISH, FAMILIES, SCRIPTS, reference
-    texts = [*SCRIPTS, '', *ENGLISH.split('\n\n')[:200]]
+    texts = [*SCRIPTS, '', *(f'x{"0" * n} ({"a" * n}' for n in range(20)), *ENGLISH.split('\n\n')[:200]]
     for family in FAMILIES:
         (folder / family).mkdir(parents=True, exist_ok=True)
         theirs = reference(family)

@@ -5,6 +5,7 @@ The tests marked `proof` are exhaustive: run `pytest -m proof` when an engine's 
 import gc
 import json
 import os
+import pickle
 import random
 import sys
 import unicodedata
@@ -87,6 +88,13 @@ def mixed(bits, n, draws, longest=8):
     return [''.join(draws.choices(bits, k=draws.randint(0, longest))) for _ in range(n)]
 
 
+def tied(n, draws):
+    "Words with runs that can be cut in several equally good ways, some after unknown characters"
+    starts = ['the', 'x', '(', '7', 'Zoo', ',', '{', 'ꙮ', '<UNK>', '<0xFF>']
+    runs = [letter * times for letter in 'ko.-=0x*_a' for times in range(3, 12)]
+    return [text + draws.choice(runs) for text in mixed(starts * 9 + runs, n, draws)]
+
+
 def awkward(ours, n, seed):
     "Odd whitespace, added tokens, runs of marks, long words and real text in several scripts"
     draws = random.Random(seed)
@@ -106,6 +114,7 @@ def awkward(ours, n, seed):
         *(' '.join(draws.choices(words, k=6)) for _ in range(n // 4)),
         *mixed(draws.sample(ASSIGNED, n // 4) + BITS * (n // 200), n // 2, draws),
         *runs,
+        *tied(n // 2, draws),
         *SCRIPTS,
         'ab' * 3000,
         'a' + ' ' * 3000 + 'b',
@@ -145,6 +154,20 @@ def test_the_engine_does_nearly_all_of_an_ordinary_job(family):
     assert [o.tolist() for o in ours.encode_batch(texts)] == true_ids(texts)
     assert engine.n_texts - texts_before == len(texts)
     assert engine.n_referred - referred_before < len(texts) / 100
+
+
+@pytest.mark.parametrize('family', ['t5', 'albert'])
+def test_unigram_ties_fall_as_in_the_users_own_tokenizer(family, tmp_path):
+    texts = tied(10_000, random.Random(0))
+    ours, true_ids = pair(family)
+    assert differing(family, texts) == []
+    restored = pickle.loads(pickle.dumps(ours)).with_reference()
+    assert rows_of(restored.encode_batch(texts)) == true_ids(texts)
+
+    path = tmp_path / 'tokenizer.json'
+    path.write_text(definition(family))
+    from_file = Tokenizer.from_file(str(path)).encode_batch(texts, add_special_tokens=False)
+    assert rows_of(HFTokenizer(path).encode_batch(texts)) == [o.ids for o in from_file]
 
 
 @pytest.mark.proof

@@ -24,6 +24,7 @@ from tokenizer_zoo import (
 
 from fastdata import ByteTextTokenizer, DataWarning, HFTokenizer, VocabTokenizer, pre_tokenize
 from fastdata.common.strings import as_strings
+from fastdata.prepare.pipeline import tokenize_source
 from fastdata.sources.core import Source
 
 SOURCE = 'the function returns a value'
@@ -303,7 +304,7 @@ def test_a_long_file_has_the_ids_of_its_whole_text(tmp_path, family):
     ours, true_ids = pair(family)
     text = ENGLISH[:200_000]
     (tmp_path / 'a.txt').write_text(text)
-    corpus = pre_tokenize(Source(tmp_path / 'a.txt').cut_into('file', 'passages'), ours)
+    corpus = tokenize_source(Source(tmp_path / 'a.txt').cut_into('file', 'passages'), ours)
     assert len(corpus) > 10
     assert corpus.tokens.tolist() == true_ids([text])[0]
 

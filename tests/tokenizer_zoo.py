@@ -48,6 +48,8 @@ HUB = {
     'albert': 'albert/albert-base-v2',
 }
 
+UNIGRAM = 't5', 'xlm-roberta', 'albert'  # A copy through JSON would change the last bits of scores
+
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r'\s*[\r\n]+|\s+(?!\S)|\s+'
 LLAMA3 = CONTRACTIONS + r'|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|' + SPACES
@@ -200,6 +202,7 @@ def definition(family):
 
 def reference(family):
     "A new `tokenizers.Tokenizer` of a family"
+    if family in UNIGRAM: return AutoTokenizer.from_pretrained(HUB[family]).backend_tokenizer
     return Tokenizer.from_str(definition(family))
 
 

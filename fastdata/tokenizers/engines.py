@@ -8,6 +8,7 @@ __all__ = ['Engine', 'Gigatoken', 'JsonGigatoken', 'DigitsGigatoken', 'TiktokenG
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #fa3a6e8e
 import json
+import math
 import random
 import re
 import unicodedata
@@ -52,8 +53,8 @@ class Engine:
         "The ids that the library gives `texts`"
         raise NotImplementedError
 
-    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
-        "The numbers of the `texts` whose ids show one of the library's known faults"
+    def doubts(self, encoded: Encoded) -> np.ndarray:
+        "The places among the ids of `encoded` that show one of the library's known faults"
         return np.empty(0, np.int64)
 
     def refuses(self, character: str) -> bool:
@@ -77,14 +78,21 @@ def _replace(old: str, new: str) -> dict:
 def _added(config: dict) -> list[str]: return [token['content'] for token in config['added_tokens']]
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #f177a072
+_BYTES_PER_LOAD = 2**30
+
 class Gigatoken(Engine):
     "gigatoken, for BPE"
     library = 'gigatoken'
     backend: Any
+    bytes_seen = 0
 
     def encode(self, texts: pa.Array) -> Encoded:
         import awkward as ak
         data, offsets = unpack(texts)
+        self.bytes_seen += len(data)
+        if self.bytes_seen > _BYTES_PER_LOAD:
+            self.bytes_seen = len(data)
+            self.load()
         letters = ak.contents.NumpyArray(data, parameters={'__array__': 'char'})
         strings = ak.contents.ListOffsetArray(ak.index.Index64(offsets), letters,
                                               parameters={'__array__': 'string'})
@@ -107,9 +115,9 @@ class JsonGigatoken(Gigatoken):
         import gigatoken
         self.backend = gigatoken.Tokenizer.from_json(json.dumps(self.config))
 
-    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
-        if not self.missing: return super().doubts(texts, encoded)
-        return encoded.rows_at(np.flatnonzero(encoded.ids >= self.n_ids))
+    def doubts(self, encoded: Encoded) -> np.ndarray:
+        if not self.missing: return super().doubts(encoded)
+        return np.flatnonzero(encoded.ids >= self.n_ids)
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #7d17e80a
 class DigitsGigatoken(JsonGigatoken):
@@ -206,8 +214,8 @@ class SentencePieceGigatoken(Gigatoken):
         import gigatoken
         self.backend = gigatoken.Tokenizer.from_sentencepiece(self.model.SerializeToString())
 
-    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
-        return encoded.rows_at(np.flatnonzero(self.is_symbol.take(encoded.ids)))
+    def doubts(self, encoded: Encoded) -> np.ndarray:
+        return np.flatnonzero(self.is_symbol.take(encoded.ids))
 
 def _tiktoken_engine(config: dict) -> Engine | None:
     return TiktokenGigatoken(config) if config['pattern'] in _TIKTOKEN_SCHEMES else None
@@ -223,7 +231,7 @@ def _sentencepiece_engine(proto: bytes) -> Engine | None:
     like_llama = trainer.model_type == trainer.BPE and trainer.byte_fallback and leaves_text
     return SentencePieceGigatoken(model) if like_llama else None
 
-# %% ../../nbs/tokenizers/08_engines.ipynb #b5e89c8f
+# %% ../../nbs/tokenizers/08_engines.ipynb #a230e0f6
 class Tokie(Engine):
     "tokie, for WordPiece"
     library = 'tokie'
@@ -233,45 +241,66 @@ class Tokie(Engine):
         super().__init__(_added(config))
         self.config = config
 
-    def load(self) -> None:
+    def load(self) -> None: self._load(self.config)
+
+    def _load(self, config: dict) -> None:
         import tokie
         with TemporaryDirectory() as folder:
             path = Path(folder, 'tokenizer.json')
-            path.write_text(json.dumps(self.config))
+            path.write_text(json.dumps(config))
             self.backend = tokie.Tokenizer.from_json(str(path))
 
     def encode(self, texts: pa.Array) -> Encoded:
         ids, lengths = self.backend.encode_batch_flat(as_list(texts), add_special_tokens=False)
         return Encoded(ids, edges_of(lengths.astype(np.int64)))
 
+# %% ../../nbs/tokenizers/08_engines.ipynb #72477cd6
+_UNK_PENALTY = 10  # The reference scores an unknown character this far below the worst piece
+_WHOLE_NUMBER_BITS = 63
+
+def _pieces_for_tokie(model: dict, n_ids: int) -> list[tuple[str, int]]:
+    pieces = [(piece, score) for piece, score in model['vocab']]
+    spelled_unk = pieces[model['unk_id']]
+    unk_score = min(score for _, score in pieces) - _UNK_PENALTY
+    pieces[model['unk_id']] = ('unknown character', unk_score)
+    pieces += [(f'added token {i}', 0.0) for i in range(len(pieces), n_ids)]
+    pieces += [spelled_unk, ('<0xFF>', 0.0)]
+    _, exponent = math.frexp(max(abs(score) for _, score in pieces))
+    scale = 2.0 ** (_WHOLE_NUMBER_BITS - exponent)
+    if not all((score * scale).is_integer() for _, score in pieces):
+        raise ValueError('The scores span too wide a range to be whole numbers')
+    return [(piece, int(score * scale)) for piece, score in pieces]
+
+# %% ../../nbs/tokenizers/08_engines.ipynb #d77cb05e
 class UnigramTokie(Tokie):
     "tokie, for Unigram"
     def __init__(self, config: dict):
         super().__init__(config)
-        self.added_ids = [token['id'] for token in config['added_tokens']]
-        self.unk_id = config['model']['unk_id']
-        self.unk, _ = config['model']['vocab'][self.unk_id]
-        self.space_id = [token for token, _ in config['model']['vocab']].index(_SPACE_MARK)
+        model = config['model']
+        added_ids = {token['id'] for token in config['added_tokens']}
+        self.n_ids = 1 + max([len(model['vocab']) - 1, *added_ids])
+        # `▁ <unk>` is right for a word that starts with an unknown character
+        self.added_ids = list(added_ids - {model['unk_id']})
+        self.space_id = [piece for piece, _ in model['vocab']].index(_SPACE_MARK)
         self.replacements = [step for step in _steps(config['normalizer'])
                              if step['type'] == 'Replace']
+
+    def load(self) -> None:
+        model = self.config['model']
+        self._load(self.config | {'model': model | {'vocab': _pieces_for_tokie(model, self.n_ids)}})
 
     def encode(self, texts: pa.Array) -> Encoded:
         for step in self.replacements:
             texts = pc.replace_substring(texts, step['pattern']['String'], step['content'])
         return super().encode(texts)
 
-    def doubts(self, texts: pa.Array, encoded: Encoded) -> np.ndarray:
+    def doubts(self, encoded: Encoded) -> np.ndarray:
         ids, offsets = encoded
         lasts = offsets[offsets > 0] - 1
-        at_end = encoded.rows_at(lasts[ids[lasts] == self.space_id])
         spaces = np.flatnonzero(ids[:-1] == self.space_id)
-        spaces = spaces[np.isin(ids[spaces + 1], self.added_ids)]
-        is_unk = ids[spaces + 1] == self.unk_id
-        # `▁ <unk>` is right for a word that starts with an unknown character
-        before_unk = np.unique(encoded.rows_at(spaces[is_unk]))
-        spells_unk = pc.match_substring(texts.take(before_unk), self.unk)
-        return np.concatenate([at_end, encoded.rows_at(spaces[~is_unk]),
-                               before_unk[spells_unk.to_numpy(zero_copy_only=False)]])
+        return np.concatenate([lasts[ids[lasts] == self.space_id],
+                               spaces[np.isin(ids[spaces + 1], self.added_ids)],
+                               np.flatnonzero(ids >= self.n_ids)])
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #d922e267
 _ALBERT_STEPS = [_replace('``', '"'), _replace("''", '"'),
@@ -283,6 +312,13 @@ def _wordpiece_engine(config: dict) -> Engine | None:
                  and config['model']['continuing_subword_prefix'] == '##')
     return Tokie(config) if like_bert else None
 
+def _has_usual_pieces(config: dict) -> bool:
+    "Whether each piece lies within a word, and starts with a character that is a piece itself"
+    pieces = {piece for piece, _ in config['model']['vocab']} - set(_added(config))
+    return _SPACE_MARK in pieces and all(
+        piece[:1] in pieces and _SPACE_MARK not in piece[1:] and not piece.startswith('<0x')
+        for piece in pieces)
+
 def _unigram_engine(config: dict) -> Engine | None:
     normalizers = _steps(config['normalizer'])
     splitters = _steps(config['pre_tokenizer'])
@@ -291,9 +327,8 @@ def _unigram_engine(config: dict) -> Engine | None:
     if _types(splitters) != ['WhitespaceSplit', 'Metaspace']: return None
     marks_every_word = (splitters[-1]['replacement'] == _SPACE_MARK
                         and splitters[-1].get('prepend_scheme') == 'always')
-    has_space = any(token == _SPACE_MARK for token, _ in config['model']['vocab'])
     has_unk = config['model']['unk_id'] is not None and not config['model'].get('byte_fallback')
-    if not (marks_every_word and has_space and has_unk): return None
+    if not (marks_every_word and has_unk and _has_usual_pieces(config)): return None
     if any(token['normalized'] for token in config['added_tokens']): return None
     return UnigramTokie(config)
 
@@ -358,7 +393,7 @@ def _character_trial(character: str) -> str:
 
 _AWKWARD_BITS = [*' \t\n\r\f\xa0\u3000', '  ', '\r\n', '\n\n', "'s", "'LL", "''", '``', '.', '/',
                  '=' * 9, 'a', 'The', ' the', 'x' * 101, '1', '2345', 'É', 'e\u0301', 'ΟΣ', '中文',
-                 '한글', '🙂']
+                 '한글', '🙂', '000', 'kkk', '\ua66e']
 _N_AWKWARD = 300
 
 def _awkward_texts(added: list[str]) -> pa.Array:
@@ -431,7 +466,7 @@ class CheckedEngine:
             self._try_characters(sorted(untried))
             worst, _ = _scan(data, offsets, self._verdicts)
         encoded = self.engine.encode(texts)
-        worst[self.engine.doubts(texts, encoded)] = _REFUSED
+        worst[encoded.rows_at(self.engine.doubts(encoded))] = _REFUSED
         rows = np.flatnonzero(worst != _PROVED)
         if len(rows): encoded = encoded.replacing(rows, self.reference.encode(texts.take(rows)))
         return encoded, rows

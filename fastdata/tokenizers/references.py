@@ -59,10 +59,20 @@ class Reference:
         return list(self.rows([text])[0])
 
 # %% ../../nbs/tokenizers/07_references.ipynb #ec84d531
+def _loaded(definition: str) -> Any:
+    library = need('tokenizers', 'hf')
+    backend = library.Tokenizer.from_str(definition)
+    if isinstance(backend.model, library.models.Unigram):
+        model = json.loads(definition)['model']
+        pieces = list(map(tuple, model['vocab']))
+        backend.model = library.models.Unigram(pieces, model['unk_id'],
+                                               model.get('byte_fallback', False))
+    return backend
+
 class TokenizersReference(Reference):
     "tokenizers before 1.0"
     def __init__(self, definition: str, split_specials: bool):
-        self.backend = need('tokenizers', 'hf').Tokenizer.from_str(definition)
+        self.backend = _loaded(definition)
         self.backend.encode_special_tokens = split_specials
 
     def rows(self, texts: list[str]) -> list[list[int]]:
@@ -88,7 +98,7 @@ class TokenizersReference(Reference):
 class CompiledReference(TokenizersReference):
     "tokenizers from 1.0 on"
     def __init__(self, definition: str, split_specials: bool):
-        self.backend = need('tokenizers', 'hf').Tokenizer.from_str(definition).compile()
+        self.backend = _loaded(definition).compile()
         self.split_specials = split_specials
 
     def _flat(self, texts: list[str]) -> tuple[np.ndarray, list[int]]:

@@ -98,12 +98,20 @@ def derived_framing(spec: Spec) -> Framing:
 # %% ../../nbs/tokenizers/09_specs.ipynb #5b12c61f
 def _without_limits(text: str) -> str:
     "The `tokenizer.json` `text` with truncation and padding off"
-    if has_new_tokenizers():  # it would rewrite the text in a format that earlier versions refuse
-        return json.dumps(json.loads(text) | {'truncation': None, 'padding': None})
-    backend = need('tokenizers', 'hf').Tokenizer.from_str(text)
-    backend.no_truncation()
-    backend.no_padding()
-    return backend.to_str()
+    config = json.loads(text)
+    if config.get('truncation') is None and config.get('padding') is None: return text
+    config |= {'truncation': None, 'padding': None}
+    return json.dumps(config, ensure_ascii=False, separators=(',', ':'))
+
+def _as_read(text: str) -> str:
+    "The file `text` as the library reads it"
+    rewritten = need('tokenizers', 'hf').Tokenizer.from_str(text).to_str()
+    if not has_new_tokenizers(): return rewritten
+    # 1.0 writes a format that earlier versions refuse, so we keep the file's own
+    config = json.loads(text)
+    model = json.loads(rewritten)['model']
+    if model['type'] == 'Unigram': config['model']['vocab'] = model['vocab']
+    return json.dumps(config)
 
 def _specials_among(added: dict[int, Any]) -> dict[str, int]:
     return {token.content: i for i, token in added.items()
@@ -149,7 +157,8 @@ def asked_framing(spec: Spec, tokenizer: Any) -> Framing:
     target = None if lacks_language else _asked_template(tokenizer, ['text_target'], 'a')
     return _framing(spec, single, pair, target, _configured_start(spec['name']))
 
-def _transformers_spec(tokenizer: Any) -> Spec:
+def _transformers_spec(tokenizer: Any, own_copy: Any) -> tuple[Spec, Any]:
+    "The definition comes from `tokenizer` itself, since copying one goes through JSON"
     specials = _specials_among(tokenizer.added_tokens_decoder)
     specials |= dict(zip(tokenizer.all_special_tokens, tokenizer.all_special_ids))
     named = tokenizer.special_tokens_map
@@ -161,7 +170,7 @@ def _transformers_spec(tokenizer: Any) -> Spec:
     limit = tokenizer.model_max_length
     spec = _spec(tokenizer.name_or_path, definition, tokenizer.get_vocab(), specials, roles,
                  limit if limit < _NO_LIMIT else None)
-    return with_framing(spec, asked_framing(spec, tokenizer))
+    return with_framing(spec, asked_framing(spec, own_copy)), None if definition else own_copy
 
 # %% ../../nbs/tokenizers/09_specs.ipynb #87a80adc
 def _tiktoken_spec(encoding: Any) -> Spec:
@@ -195,7 +204,7 @@ def _is_instance(source: object, module: str, name: str) -> bool:
 def _file_spec(path: Path) -> Spec:
     content = path.read_bytes()
     is_json = content.lstrip().startswith(b'{') and path.suffix != '.model'
-    try: return _json_spec(content.decode()) if is_json else _sentencepiece_spec(content)
+    try: return _json_spec(_as_read(content.decode())) if is_json else _sentencepiece_spec(content)
     except Exception as error:  # tokenizers raises nothing more specific
         if isinstance(error, ImportError) and (is_json or path.suffix == '.model'): raise
         raise ValueError(f'{path} is not a tokenizer.json or a SentencePiece model: '
@@ -214,11 +223,10 @@ def spec_of(source: object) -> tuple[Spec, Any]:
     if isinstance(source, str | os.PathLike):
         if os.path.isfile(source): return _file_spec(Path(source)), None
         tokenizer = load_pretrained(source)
-    elif _is_instance(source, 'transformers', 'PreTrainedTokenizerBase'):
-        tokenizer = deepcopy(source)
-    else: return _object_spec(source), None
-    spec = _transformers_spec(tokenizer)
-    return spec, tokenizer if spec['definition'] is None else None
+        return _transformers_spec(tokenizer, tokenizer)
+    if _is_instance(source, 'transformers', 'PreTrainedTokenizerBase'):
+        return _transformers_spec(source, deepcopy(source))
+    return _object_spec(source), None
 
 def _object_spec(source: Any) -> Spec:
     if _is_instance(source, 'tiktoken', 'Encoding'): return _tiktoken_spec(source)
