@@ -21,7 +21,7 @@ import fastdata
 def _package_digest() -> str:
     digest = xxh3_64()
     for path in sorted(Path(fastdata.__file__).parent.rglob('*.py')):
-        if path.parent.name in ('common', 'order'): digest.update(path.read_bytes())
+        digest.update(path.read_bytes())
     return digest.hexdigest()
 
 def kernel(function: Callable) -> Any:
