@@ -29,7 +29,7 @@ lint: env
 check-export: env  ## Fail if fastdata/ is not what the notebooks export
 	$(BIN)/python tests/check_export.py
 
-export: env  ## Notebooks to modules. Numba does not notice a change to a kernel's callees, so its cache goes too.
+export: env  ## Notebooks to modules, dropping the kernels compiled from the old ones
 	$(BIN)/nbdev-export
 	find fastdata -name '*.nb[ic]' -delete
 	rm -rf $(VENV)/bounds
@@ -58,7 +58,7 @@ $(VENV)/.core: settings.ini | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev: settings.ini | $(BIN)/python
-	$(BIN)/python -m pip install -q -e '.[hf,dask,dev]'
+	$(BIN)/python -m pip install -q --use-pep517 -e '.[hf,dask,dev]'
 	ln -sf nbdev-test $(BIN)/nbdev_test
 	touch $@
 
