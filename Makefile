@@ -2,25 +2,35 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 QUARTO := $(abspath $(VENV))/quarto
+NEW_TOKENIZERS := $(abspath $(VENV))/tokenizers-1
 export PATH := $(BIN):$(PATH)
 export TEXT PAIRS
 # Your own Quarto if there is one, or else conda-forge's
 WITH_QUARTO := $(if $(shell command -v quarto),,micromamba run -p $(QUARTO))
 
-.PHONY: demo test test-bounds test-models lint check-export export outputs docs bench env quarto
+.PHONY: demo test test-bounds test-models test-engines test-tokenizers-1 lint check-export export outputs docs bench env quarto
 
 demo: $(VENV)/.core  ## Train on real text (TEXT=path), then on the copy task
 	$(BIN)/python examples/demo.py $${TEXT:+"$$TEXT"}
 
 test: env  ## The notebooks, then pytest
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-bounds: env  ## The kernels' tests, compiled apart with bounds checks
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds $(BIN)/pytest -q -k 'not distributed and not cluster'
 
 test-models: env  ## Pretrained BERT and T5 judge our batches (downloads 700 MB; TEXT=path for your own English)
 	$(BIN)/pytest -q -s -m models
+
+test-engines: env  ## The fast tokenizing engines on every code point (TEXT=path adds your own text)
+	$(BIN)/pytest -q -n auto -m proof
+
+test-tokenizers-1: env $(NEW_TOKENIZERS)/.ready  ## tokenizers 1.0, which cannot be installed beside transformers
+	rm -rf $(NEW_TOKENIZERS)/cases
+	$(BIN)/python tests/check_tokenizers_1.py write $(NEW_TOKENIZERS)/cases
+	$(NEW_TOKENIZERS)/bin/python tests/check_tokenizers_1.py check $(NEW_TOKENIZERS)/cases
+	$(BIN)/python tests/check_tokenizers_1.py reopen $(NEW_TOKENIZERS)/cases
 
 lint: env
 	$(BIN)/ruff check .
@@ -42,7 +52,8 @@ outputs: export quarto  ## Run the notebooks, store their outputs and remake REA
 docs: env quarto  ## The site, in _docs/
 	$(WITH_QUARTO) $(BIN)/nbdev-docs
 
-bench: $(VENV)/.bench  ## Beside the peers: TEXT=path [PAIRS=stem of .en and .de files] [JOBS='lm twin']
+bench: export TOKENIZERS_1 := $(NEW_TOKENIZERS)/bin/python
+bench: $(VENV)/.bench $(NEW_TOKENIZERS)/.ready  ## Beside the peers: TEXT=path [PAIRS=stem of .en and .de files] [JOBS='lm twin']
 	$(BIN)/python -m benchmarks "$${TEXT:?name a text, as in make bench TEXT=path}" $${PAIRS:+--pairs "$$PAIRS"} $(JOBS)
 
 env: $(VENV)/.dev  ## The development environment
@@ -64,4 +75,12 @@ $(VENV)/.dev: settings.ini | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(BIN)/python -m pip install -q -e '.[bench]'
+	touch $@
+
+# Tokenizing needs neither torch nor fastai, so this environment goes without them
+$(NEW_TOKENIZERS)/.ready: settings.ini
+	$(PYTHON) -m venv $(NEW_TOKENIZERS)
+	$(NEW_TOKENIZERS)/bin/python -m pip install -q 'tokenizers>=1,<2' numpy numba pandas pyarrow fsspec filelock \
+	    platformdirs tqdm xxhash
+	$(NEW_TOKENIZERS)/bin/python -m pip install -q --no-deps -e .
 	touch $@

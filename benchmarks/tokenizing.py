@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
 from fastdata import HFTokenizer, pre_tokenize
-from fastdata.tokenizers.engines import checked_engine_of
+from fastdata.tokenizers.proving import checked_engine_of
 from tests.tokenizer_zoo import STAND_INS, definition
 
 from .inputs import megabytes

@@ -33,7 +33,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from fastdata import Corpus, HFTokenizer, pre_tokenize
 from fastdata.common.strings import as_strings
-from fastdata.tokenizers import engines
+from fastdata.tokenizers import proving
 from fastdata.tokenizers.protocol import EngineMismatch
 
 ALL = [*FAMILIES, *OTHER_LIBRARIES]
@@ -262,11 +262,11 @@ def test_a_pattern_that_the_engine_refuses_falls_back():
 
 def test_a_missing_engine_falls_back(monkeypatch):
     monkeypatch.setitem(sys.modules, 'tokie', None)
-    engines.checked_engine_of.cache_clear()
+    proving.checked_engine_of.cache_clear()
     ours, true_ids = pair('bert')
     assert not ours.may_mismatch
     assert [ours.encode_batch([ENGLISH]).tokens.tolist()] == true_ids([ENGLISH])
-    engines.checked_engine_of.cache_clear()
+    proving.checked_engine_of.cache_clear()
 
 
 FAULTY = [f'Text {i} has a fault in it.' for i in range(10_000)]

@@ -20,7 +20,7 @@ from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 from fastdata import HFTokenizer
-from fastdata.tokenizers import engines
+from fastdata.tokenizers import engines, proving
 
 SCRIPTS = [
     "It's 3:45pm, and we've paid $1,234.50 for THEY'LL—“quoted” naïve café… etc.",
@@ -267,7 +267,7 @@ def break_engine(word='fault'):
 
     def faulty(self, texts): return sound(self, pc.replace_substring(texts, word, 'other'))
 
-    engines.checked_engine_of.cache_clear()
+    proving.checked_engine_of.cache_clear()
     try:
         with patch.object(engines.Gigatoken, 'encode', faulty): yield
-    finally: engines.checked_engine_of.cache_clear()
+    finally: proving.checked_engine_of.cache_clear()

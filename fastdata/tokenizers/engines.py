@@ -4,20 +4,16 @@
 
 # %% auto #0
 __all__ = ['Engine', 'Gigatoken', 'JsonGigatoken', 'DigitsGigatoken', 'TiktokenGigatoken', 'SentencePieceGigatoken', 'Tokie',
-           'UnigramTokie', 'engine_for', 'CheckedEngine', 'checked_engine_of']
+           'UnigramTokie', 'engine_for']
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #fa3a6e8e
 import json
 import math
-import random
 import re
 import unicodedata
 from base64 import b64decode
-from functools import lru_cache
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -25,17 +21,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.arrays import edges_of
-from ..common.kernels import kernel
-from ..common.strings import as_list, as_strings, pack, unpack
-from .counting import ASCII_END, character_at
-from .protocol import Encoded, EngineMismatch
-from fastdata.tokenizers.references import (
-    BYTE_LETTERS,
-    Definition,
-    Reference,
-    has_new_tokenizers,
-    reference_of,
-)
+from ..common.strings import as_list, pack, unpack
+from .protocol import Encoded
+from .references import BYTE_LETTERS, Definition, has_new_tokenizers
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #1a8aeb78
 class Engine:
@@ -344,171 +332,3 @@ def engine_for(definition: Definition) -> Engine | None:
     choosers = dict(BPE=_bpe_engine, WordPiece=_wordpiece_engine, Unigram=_unigram_engine)
     chooser = choosers.get(config['model'].get('type'))
     return None if chooser is None else chooser(config)
-
-# %% ../../nbs/tokenizers/08_engines.ipynb #8ca307ca
-_PROVED, _REFUSED, _UNTRIED = range(3)
-_CODE_POINTS = 0x110000
-_BLOCK = 64
-_TAB, _LINE_END, _SPACE, _TILDE = b'\t\n ~'
-_LATER_BYTES_END = 0xC0  # Bytes from `ASCII_END` up to this continue a character
-
-@kernel
-def _is_plain(block: np.ndarray) -> bool:
-    "Whether `block` holds only printable ASCII, tabs and line ends"
-    odd = False
-    for i in range(len(block)):
-        byte = block[i]
-        odd |= (byte > _TILDE) | ((byte < _SPACE) & (byte != _TAB) & (byte != _LINE_END))
-    return not odd
-
-@kernel
-def _scan(data: np.ndarray, offsets: np.ndarray, verdicts: np.ndarray) -> tuple[np.ndarray, set]:
-    "The worst verdict in each text, and the code points that are still untried"
-    worst = np.full(len(offsets) - 1, _PROVED, np.uint8)
-    untried = set()
-    row = 0
-    for start in range(0, len(data), _BLOCK):
-        stop = min(start + _BLOCK, len(data))
-        if _is_plain(data[start:stop]): continue
-        for place in range(start, stop):
-            code_point = int(data[place])
-            if ASCII_END <= code_point < _LATER_BYTES_END: continue
-            if code_point >= ASCII_END:
-                code_point = min(character_at(data, place)[0], _CODE_POINTS - 1)
-            verdict = verdicts[code_point]
-            if verdict == _PROVED: continue
-            if verdict == _UNTRIED: untried.add(code_point)
-            while offsets[row + 1] <= place: row += 1
-            worst[row] = max(worst[row], verdict)
-    return worst, untried
-
-# %% ../../nbs/tokenizers/08_engines.ipynb #b4a91616
-_SETTLED = (slice(0x4E00, 0x9FA6), slice(0xAC00, 0xD7A4))
-_PLAIN_CODE_POINTS = [_TAB, _LINE_END, *range(_SPACE, _TILDE + 1)]
-
-def _character_trial(character: str) -> str:
-    trial = "x@'s  @@A@1 @ e@.\n@z".replace('@', character)
-    is_mark = unicodedata.category(character).startswith('M')
-    return f'{trial} b\u0345{character}' if is_mark else trial
-
-_AWKWARD_BITS = [*' \t\n\r\f\xa0\u3000', '  ', '\r\n', '\n\n', "'s", "'LL", "''", '``', '.', '/',
-                 '=' * 9, 'a', 'The', ' the', 'x' * 101, '1', '2345', 'É', 'e\u0301', 'ΟΣ', '中文',
-                 '한글', '🙂', '000', 'kkk', '\ua66e']
-_N_AWKWARD = 300
-
-def _awkward_texts(added: list[str]) -> pa.Array:
-    draws = random.Random(0)
-    texts = []
-    for _ in range(_N_AWKWARD):
-        some_added = draws.choices(added, k=4) if added else []
-        texts.append(''.join(draws.choices(_AWKWARD_BITS + some_added, k=draws.randrange(8))))
-    return as_strings(texts)
-
-def _differing(ours: Encoded, theirs: Encoded) -> list[int]:
-    "The rows in which two encodings of the same texts differ"
-    if all(map(np.array_equal, ours, theirs)): return []
-    return [row for row in range(len(ours.offsets) - 1) if ours.row(row) != theirs.row(row)]
-
-# %% ../../nbs/tokenizers/08_engines.ipynb #f572cf0a
-_SAMPLE_SHARE = 500
-_LEAST_SAMPLE = 2**12
-_LONGEST_SAMPLED = 2**16
-_MOST_SAMPLED_TEXTS = 2**10
-
-def _sampled_rows(sizes: np.ndarray) -> np.ndarray:
-    "Some of the texts that have these numbers of bytes"
-    draws = np.random.default_rng(int(sizes.sum()))
-    rows = draws.choice(len(sizes), min(len(sizes), _MOST_SAMPLED_TEXTS), replace=False)
-    rows = rows[sizes[rows] <= _LONGEST_SAMPLED]
-    budget = max(sizes.sum() // _SAMPLE_SHARE, _LEAST_SAMPLE)
-    return rows[edges_of(sizes[rows])[:-1] < budget]
-
-def _excerpts(texts: pa.Array, sizes: np.ndarray) -> pa.Array:
-    "A stretch from the middle of each text that is too long to sample"
-    data, offsets = unpack(texts)
-    excerpts = []
-    for row in np.flatnonzero(sizes > _LONGEST_SAMPLED):
-        middle = offsets[row] + sizes[row] // 2
-        excerpt = data[middle:middle + sizes[row] // _SAMPLE_SHARE]
-        excerpts.append(excerpt.tobytes().decode(errors='ignore'))
-    return as_strings(excerpts)
-
-# %% ../../nbs/tokenizers/08_engines.ipynb #17c91700
-_LEAST_FOR_ENGINE = 2**17
-
-class CheckedEngine:
-    "Gives the ids of `reference`, through `engine` wherever that is proved"
-    def __init__(self, engine: Engine, reference: Reference):
-        self.engine = engine
-        self.reference = reference
-        self.trusted = True
-        self.n_texts = 0  # Those given to the engine
-        self.n_referred = 0  # Those of them that went on to the reference
-        self._loaded = False
-        self._lock = Lock()
-        self._verdicts = np.full(_CODE_POINTS, _UNTRIED, np.uint8)
-        for settled in _SETTLED: self._verdicts[settled] = _PROVED
-
-    def _try_characters(self, code_points: list[int]) -> None:
-        verdicts = dict.fromkeys(code_points, _REFUSED)
-        tried = [point for point in code_points if not self.engine.refuses(chr(point))]
-        if tried:
-            trials = as_strings([_character_trial(chr(point)) for point in tried])
-            failed = set(_differing(self.engine.encode(trials), self.reference.encode(trials)))
-            verdicts |= {point: _PROVED for row, point in enumerate(tried) if row not in failed}
-        self._verdicts[list(verdicts)] = list(verdicts.values())
-
-    def _routed(self, texts: pa.Array) -> tuple[Encoded, np.ndarray]:
-        "The ids of `texts`, and the rows that came from the reference"
-        data, offsets = unpack(texts)
-        worst, untried = _scan(data, offsets, self._verdicts)
-        if untried:
-            self._try_characters(sorted(untried))
-            worst, _ = _scan(data, offsets, self._verdicts)
-        encoded = self.engine.encode(texts)
-        worst[encoded.rows_at(self.engine.doubts(encoded))] = _REFUSED
-        rows = np.flatnonzero(worst != _PROVED)
-        if len(rows): encoded = encoded.replacing(rows, self.reference.encode(texts.take(rows)))
-        return encoded, rows
-
-    def _passes_trial(self) -> bool:
-        try: self.engine.load()
-        except (ImportError, RuntimeError, ValueError): return False
-        self._try_characters(_PLAIN_CODE_POINTS)
-        if (self._verdicts[_PLAIN_CODE_POINTS] != _PROVED).any(): return False
-        awkward = _awkward_texts(self.engine.added)
-        return not _differing(self._routed(awkward)[0], self.reference.encode(awkward))
-
-    def ready(self) -> bool:
-        "Load and try the engine if that is not done yet, and say whether it is in use"
-        with self._lock:
-            if not self._loaded: self.trusted = self._passes_trial()
-            self._loaded = True
-        return self.trusted
-
-    def _compare(self, texts: pa.Array, encoded: Encoded) -> None:
-        for row in _differing(encoded, self.reference.encode(texts)):
-            self.trusted = False
-            raise EngineMismatch(f'{self.engine.library} gave other ids than the tokenizer itself '
-                                 f'for the text {texts[row].as_py()!r:.80}')
-
-    def encode(self, texts: pa.Array) -> Encoded:
-        "The ids of `texts`. It raises `EngineMismatch` if the sample shows that they may be wrong."
-        sizes = np.diff(unpack(texts)[1])
-        if sizes.sum() < _LEAST_FOR_ENGINE or not self.ready(): return self.reference.encode(texts)
-        encoded, referred = self._routed(texts)
-        self.n_texts += len(texts)
-        self.n_referred += len(referred)
-        rows = _sampled_rows(sizes)
-        sample = encoded.stretches(encoded.offsets[rows], encoded.offsets[rows + 1])
-        self._compare(texts.take(rows), sample)
-        excerpts = _excerpts(texts, sizes)
-        if len(excerpts): self._compare(excerpts, self._routed(excerpts)[0])
-        return encoded
-
-@lru_cache(4)
-def checked_engine_of(definition: Definition) -> CheckedEngine | None:
-    "The engine for `definition` with its checks, or None if none is proved and installed"
-    engine = engine_for(definition)
-    if engine is None or find_spec(engine.library) is None: return None
-    return CheckedEngine(engine, reference_of(definition))

@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from ..common.saving import public
 from .base import REPLACEMENT, TextTokenizer, arguments_in
-from .engines import CheckedEngine, checked_engine_of
+from .proving import CheckedEngine, checked_engine_of
 from .framing import Framing
 from .protocol import DecodeErrors, Encoded, Seams, Tokenizer
 from .references import Definition, PythonReference, Reference, reference_of
