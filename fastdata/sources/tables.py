@@ -57,6 +57,8 @@ def nested(column: Any, rest: str, where: object) -> Any:
     return column
 
 # %% ../../nbs/sources/04_tables.ipynb #2b162af1
+_ROWS_AT_ONCE = 2**12
+
 def _is_from(library: str, value: Any, *classes: str) -> bool:
     module = sys.modules.get(library)
     return module is not None and isinstance(value, tuple(getattr(module, o) for o in classes))
@@ -87,12 +89,12 @@ def column_names(data: Any) -> list:
     if isinstance(data, pa.Table | pa.RecordBatch): return data.column_names
     if is_hub_data(data): return data.column_names or list(next(iter(data), ()))
     if isinstance(data, Mapping): return list(data)
-    if isinstance(data, list | tuple) and data and not isinstance(data[0], list | tuple):
-        return column_names(data[0])
-    return []
+    if not isinstance(data, list | tuple) or not data or isinstance(data[0], list | tuple): return []
+    if not isinstance(data[0], Mapping): return column_names(data[0])
+    records = [record for record in data[:_ROWS_AT_ONCE] if isinstance(record, Mapping)]
+    return list(dict.fromkeys(name for record in records for name in record))
 
 # %% ../../nbs/sources/04_tables.ipynb #af6c6bd3
-_ROWS_AT_ONCE = 2**12
 _CELLS_AT_ONCE = 2**16
 
 def _picked(data: Any, columns: Any, names: Sequence, fields: Sequence[Column]) -> list:
@@ -120,7 +122,7 @@ def _table_blocks(data: Any, fields: Sequence[Column]) -> Iterator[list]:
 
 def _transposed(data: Any, rows: list, fields: Sequence[Column]) -> list:
     if isinstance(rows[0], Mapping):
-        names = list(rows[0])
+        names = list(dict.fromkeys(name for row in rows for name in row))
         return _picked(data, lambda i: [row.get(names[i]) for row in rows], names, fields)
     if not isinstance(rows[0], tuple | list) or list(fields) == ['text']: return [rows]
     columns = list(zip(*rows, strict=True))

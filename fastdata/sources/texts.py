@@ -20,6 +20,7 @@ from ..common.arrays import edges_of
 from ..common.kernels import kernel
 from ..common.strings import as_strings, offsets_of, pack, unpack
 from .files import BLOCK, LINE_FEED, TextFile, after_last_line, line_ends
+from .selection import joined_columns
 
 # %% ../../nbs/sources/03_texts.ipynb #d224eec8
 Unit: TypeAlias = Literal['line', 'paragraph', 'file', 'bytes']
@@ -31,11 +32,18 @@ class Texts(NamedTuple):
     strings: pa.Array
     opens: np.ndarray | None = None  # Which strings begin a document. None: each is a whole one.
     closes: np.ndarray | None = None  # Which strings end one
+    kept: pa.Table | None = None  # Other columns, with a row for each document that begins here
+
+    def _documents_before(self, at: int) -> int:
+        return at if self.opens is None else int(np.count_nonzero(self.opens[:at]))
 
     def part(self, start: int, stop: int) -> 'Texts':
         "The texts from `start` to `stop`"
-        if self.opens is None or self.closes is None: return Texts(self.strings[start:stop])
-        return Texts(self.strings[start:stop], self.opens[start:stop], self.closes[start:stop])
+        strings = self.strings[start:stop]
+        kept = self.kept
+        if kept is not None: kept = kept[self._documents_before(start):self._documents_before(stop)]
+        if self.opens is None or self.closes is None: return Texts(strings, kept=kept)
+        return Texts(strings, self.opens[start:stop], self.closes[start:stop], kept)
 
 def grouped(strings: pa.Array, edges: np.ndarray) -> Texts:
     "`strings` as the sentences of whole documents that lie between `edges`"
@@ -75,9 +83,10 @@ _ROW_COST = 8  # the bytes of an offset, so that empty strings add up too
 
 def _joined(parts: list[Texts]) -> Texts:
     if len(parts) == 1: return parts[0]
-    strings, opens, closes = zip(*parts)
-    if opens[0] is None: return Texts(pa.concat_arrays(strings))
-    return Texts(pa.concat_arrays(strings), np.concatenate(opens), np.concatenate(closes))
+    strings, opens, closes, tables = zip(*parts)
+    kept = None if tables[0] is None else joined_columns(tables)
+    if opens[0] is None: return Texts(pa.concat_arrays(strings), kept=kept)
+    return Texts(pa.concat_arrays(strings), np.concatenate(opens), np.concatenate(closes), kept)
 
 def _in_parts(texts: Texts) -> Iterator[Texts]:
     "`texts`, cut between documents if it is much more than a block"
