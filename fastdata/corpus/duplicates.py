@@ -5,7 +5,7 @@
 # %% ../../nbs/corpus/20_duplicates.ipynb #1d237ef5
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..common.kernels import kernel
 from .bounds import Spans
 
 # %% auto #0
-__all__ = ['NO_COPY', 'distinct_documents', 'copies_in']
+__all__ = ['distinct_documents', 'has_copy']
 
 # %% ../../nbs/corpus/20_duplicates.ipynb #5645402e
 _BLOCK_TOKENS = 2**20
@@ -33,6 +33,15 @@ class _Documents(NamedTuple):
 
     def take(self, which: np.ndarray) -> _Documents:
         return _Documents(self.corpus, Spans(self.spans.starts[which], self.spans.lengths[which]))
+
+    def equal_to(self, others: _Documents) -> np.ndarray:
+        "Whether each has the tokens of its partner among `others`"
+        equal = self.spans.lengths == others.spans.lengths
+        pairs = np.flatnonzero(equal)
+        for this, that in zip(self.take(pairs).blocks(), others.take(pairs).blocks()):
+            differing = np.flatnonzero(this.tokens != that.tokens)
+            equal[pairs[this.first + this.edges.searchsorted(differing, 'right') - 1]] = False
+        return equal
 
     def blocks(self) -> Iterator[_Block]:
         edges = edges_of(self.spans.lengths)
@@ -57,57 +66,76 @@ def _extend_hashes(tokens: np.ndarray, edges: np.ndarray, hashes: np.ndarray) ->
             value = value * _BASE + np.uint64(token)
         hashes[part] = value
 
-def _hashes(documents: _Documents) -> np.ndarray:
-    hashes = documents.spans.lengths.astype(np.uint64)
-    for block in documents.blocks():
-        _extend_hashes(block.tokens, block.edges, hashes[block.first:])
-    return hashes
+class _Examples(NamedTuple):
+    "Some examples, each with a document on every side"
+    sides: list[_Documents]
 
-def _are_equal(these: _Documents, those: _Documents) -> np.ndarray:
-    "Whether each of `these` has the tokens of its partner among `those`"
-    equal = these.spans.lengths == those.spans.lengths
-    pairs = np.flatnonzero(equal)
-    for this, that in zip(these.take(pairs).blocks(), those.take(pairs).blocks()):
-        differing = np.flatnonzero(this.tokens != that.tokens)
-        equal[pairs[this.first + this.edges.searchsorted(differing, 'right') - 1]] = False
-    return equal
+    @classmethod
+    def of(cls, corpora: Sequence[fastdata.Corpus]) -> _Examples:
+        return cls([_Documents(corpus, corpus.document_spans()) for corpus in corpora])
+
+    def take(self, which: np.ndarray) -> _Examples:
+        return _Examples([side.take(which) for side in self.sides])
+
+    def lengths(self) -> np.ndarray:
+        return np.sum([side.spans.lengths for side in self.sides], axis=0)
+
+    def hashes(self) -> np.ndarray:
+        hashes = np.zeros(len(self.sides[0].spans.lengths), np.uint64)
+        for side in self.sides:
+            hashes += side.spans.lengths.astype(np.uint64)
+            for block in side.blocks():
+                _extend_hashes(block.tokens, block.edges, hashes[block.first:])
+        return hashes
+
+    def equal_to(self, others: _Examples) -> np.ndarray:
+        pairs = zip(self.sides, others.sides, strict=True)
+        return np.all([ours.equal_to(theirs) for ours, theirs in pairs], axis=0)
 
 # %% ../../nbs/corpus/20_duplicates.ipynb #aac94982
-def distinct_documents(corpus: fastdata.Corpus) -> np.ndarray:
+def distinct_documents(*sides: fastdata.Corpus) -> np.ndarray:
     "The number of the first of each set of equal documents, in rising order"
-    documents = _Documents(corpus, corpus.document_spans())
-    hashes = _hashes(documents)
-    is_first = np.zeros(corpus.n_docs, bool)
-    unsettled = np.arange(corpus.n_docs)
+    examples = _Examples.of(sides)
+    hashes = examples.hashes()
+    is_first = np.zeros(len(hashes), bool)
+    unsettled = np.arange(len(hashes))
     while len(unsettled):
         _, firsts, groups = np.unique(hashes[unsettled], return_index=True, return_inverse=True)
         is_first[unsettled[firsts]] = True
         originals = unsettled[firsts[groups]]
         is_later = originals != unsettled
         later = unsettled[is_later]
-        unsettled = later[~_are_equal(documents.take(later), documents.take(originals[is_later]))]
+        unsettled = later[~examples.take(later).equal_to(examples.take(originals[is_later]))]
     return np.flatnonzero(is_first)
 
 # %% ../../nbs/corpus/20_duplicates.ipynb #ed850d80
-NO_COPY = -1
+_DOCUMENTS_AT_ONCE = 2**18
 
-def copies_in(train: fastdata.Corpus, held_out: fastdata.Corpus) -> np.ndarray:
-    "For each document of `held_out`, the first equal one in `train`, or `NO_COPY`"
-    ours = _Documents(held_out, held_out.document_spans())
-    theirs = _Documents(train, train.document_spans())
-    our_hashes = _hashes(ours)
-    candidates = np.flatnonzero(np.isin(theirs.spans.lengths, ours.spans.lengths))
-    their_hashes = _hashes(theirs.take(candidates))
-    order = their_hashes.argsort(kind='stable')
+def _found_among(theirs: _Examples, ours: _Examples, our_hashes: np.ndarray) -> np.ndarray:
+    "Whether each of `ours` equals one of `theirs`"
+    candidates = theirs.take(np.flatnonzero(np.isin(theirs.lengths(), ours.lengths())))
+    their_hashes = candidates.hashes()
+    order = their_hashes.argsort()
     sorted_hashes = their_hashes[order]
     next_try = sorted_hashes.searchsorted(our_hashes, 'left')
     last_try = sorted_hashes.searchsorted(our_hashes, 'right') - 1
-    copies = np.full(held_out.n_docs, NO_COPY)
+    found = np.zeros(len(our_hashes), bool)
     unsettled = np.flatnonzero(next_try <= last_try)
     while len(unsettled):
-        tried = candidates[order[next_try[unsettled]]]
-        equal = _are_equal(ours.take(unsettled), theirs.take(tried))
-        copies[unsettled[equal]] = tried[equal]
+        tried = candidates.take(order[next_try[unsettled]])
+        found[unsettled] = ours.take(unsettled).equal_to(tried)
         next_try += 1
-        unsettled = unsettled[~equal & (next_try <= last_try)[unsettled]]
-    return copies
+        unsettled = np.flatnonzero(~found & (next_try <= last_try))
+    return found
+
+def has_copy(held_out: Sequence[fastdata.Corpus], train: Sequence[fastdata.Corpus]) -> np.ndarray:
+    "Whether each example of `held_out` is in `train` too. Each is a list of its sides."
+    ours = _Examples.of(held_out)
+    our_hashes = ours.hashes()
+    found = np.zeros(len(our_hashes), bool)
+    n_train = train[0].n_docs
+    for first in range(0, n_train, _DOCUMENTS_AT_ONCE):
+        portion = np.arange(first, min(first + _DOCUMENTS_AT_ONCE, n_train))
+        theirs = _Examples.of([side.select(portion) for side in train])
+        found |= _found_among(theirs, ours, our_hashes)
+    return found
