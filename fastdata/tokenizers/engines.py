@@ -245,19 +245,30 @@ class Tokie(Engine):
 # %% ../../nbs/tokenizers/08_engines.ipynb #72477cd6
 _UNK_PENALTY = 10  # The reference scores an unknown character this far below the worst piece
 _WHOLE_NUMBER_BITS = 63
+_END_OF_COMMON_PLANES = 0x20000
 
-def _pieces_for_tokie(model: dict, n_ids: int) -> list[tuple[str, int]]:
+def _characters_missing_from(known: set[str]) -> list[str]:
+    characters = map(chr, range(_END_OF_COMMON_PLANES))
+    return [o for o in characters if o.isprintable() and o not in known]
+
+def _pieces_for_tokie(model: dict) -> list[tuple[str, int]]:
+    "The model's pieces, then those of the missing characters"
     pieces = [(piece, score) for piece, score in model['vocab']]
-    spelled_unk = pieces[model['unk_id']]
     unk_score = min(score for _, score in pieces) - _UNK_PENALTY
-    pieces[model['unk_id']] = ('unknown character', unk_score)
-    pieces += [(f'added token {i}', 0.0) for i in range(len(pieces), n_ids)]
-    pieces += [spelled_unk, ('<0xFF>', 0.0)]
+    missing = _characters_missing_from({piece for piece, _ in pieces})
+    pieces += [(character, unk_score) for character in missing]
     _, exponent = math.frexp(max(abs(score) for _, score in pieces))
     scale = 2.0 ** (_WHOLE_NUMBER_BITS - exponent)
     if not all((score * scale).is_integer() for _, score in pieces):
         raise ValueError('The scores span too wide a range to be whole numbers')
     return [(piece, int(score * scale)) for piece, score in pieces]
+
+def _runs_fused(encoded: Encoded, unk_id: int) -> Encoded:
+    "`encoded` with each run of `unk_id` cut down to one"
+    ids, offsets = encoded
+    unks = np.flatnonzero(ids == unk_id)
+    repeats = unks[1:][np.diff(unks) == 1]  # no text starts with one, since words start with `▁`
+    return Encoded(np.delete(ids, repeats), offsets - repeats.searchsorted(offsets))
 
 # %% ../../nbs/tokenizers/08_engines.ipynb #d77cb05e
 class UnigramTokie(Tokie):
@@ -267,20 +278,28 @@ class UnigramTokie(Tokie):
         model = config['model']
         added_ids = {token['id'] for token in config['added_tokens']}
         self.n_ids = 1 + max([len(model['vocab']) - 1, *added_ids])
+        self.unk_id = model['unk_id']
         # `▁ <unk>` is right for a word that starts with an unknown character
-        self.added_ids = list(added_ids - {model['unk_id']})
+        self.added_ids = list(added_ids - {self.unk_id})
         self.space_id = [piece for piece, _ in model['vocab']].index(_SPACE_MARK)
         self.replacements = [step for step in _steps(config['normalizer'])
                              if step['type'] == 'Replace']
 
     def load(self) -> None:
         model = self.config['model']
-        self._load(self.config | {'model': model | {'vocab': _pieces_for_tokie(model, self.n_ids)}})
+        pieces = _pieces_for_tokie(model)
+        self._load(self.config | {'model': model | {'vocab': pieces}})
+        # The id for each of tokie's, which numbers added tokens after all the pieces
+        ids = np.arange(self.n_ids, dtype=np.uint32)
+        ids[self.unk_id] = self.n_ids  # to be doubted
+        n_known = len(model['vocab'])
+        self.true_ids = np.insert(ids, n_known, np.full(len(pieces) - n_known, self.unk_id))
 
     def encode(self, texts: pa.Array) -> Encoded:
         for step in self.replacements:
             texts = pc.replace_substring(texts, step['pattern']['String'], step['content'])
-        return super().encode(texts)
+        ids, offsets = super().encode(texts)
+        return _runs_fused(Encoded(self.true_ids.take(ids), offsets), self.unk_id)
 
     def doubts(self, encoded: Encoded) -> np.ndarray:
         ids, offsets = encoded
