@@ -120,9 +120,9 @@ def test_a_pair_is_framed_as_by_its_tokenizer(both, name):
     first = ids_of(ours, SOURCE)
     second = ids_of(ours, TARGET)
     assert ours.framing.pair.ids(first, second) == expected.input_ids
-    if name.startswith('marian'):
-        return  # its model has no token types, and its list is of another length
-    assert ours.framing.pair.types(len(first), len(second)) == expected.token_type_ids
+    takes_types = 'token_type_ids' in theirs.model_input_names
+    types = expected.token_type_ids if takes_types else [0] * len(expected.input_ids)
+    assert ours.framing.pair.types(len(first), len(second)) == types
 
 
 @pytest.mark.parametrize('name', MAKERS)

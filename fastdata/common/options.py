@@ -13,6 +13,8 @@ from inspect import Parameter, cleandoc, signature
 from textwrap import fill
 from typing import Annotated, Any, Self, TypeVar, cast, get_args, get_origin
 
+from .checks import reported_once
+
 # %% ../../nbs/common/01_options.ipynb #ebc9e71d
 @dataclass(frozen=True)
 class Options:
@@ -68,7 +70,7 @@ def declares(*groups: type[Options]) -> Callable[[Function], Function]:
             for name in options:
                 if name not in names:
                     raise TypeError(f"Unknown option {name!r}. The options are: {', '.join(names)}")
-            return function(*args, **options)
+            with reported_once(): return function(*args, **options)
 
         shown = [o.replace(annotation=_type_and_meaning(o)[0]) for o in parameters]
         checked.__signature__ = own.replace(parameters=shown)  # type: ignore[attr-defined]

@@ -141,7 +141,10 @@ def _asked_template(tokenizer: Any, sides: list[str], *texts: str) -> Template |
     "`sides` are the keywords under which `texts` are passed"
     def framed(*texts: str) -> tuple[list[int], list[int]]:
         answer = tokenizer(**dict(zip(sides, texts)), return_token_type_ids=True)
-        return answer['input_ids'], answer['token_type_ids']
+        ids = answer['input_ids']
+        # GPT-2 would add token types to its embeddings, but was not trained with them
+        is_untyped_pair = len(texts) == 2 and 'token_type_ids' not in tokenizer.model_input_names
+        return ids, [0] * len(ids) if is_untyped_pair else answer['token_type_ids']
 
     def alone(text: str) -> list[int]:
         return tokenizer(**{sides[0]: text}, add_special_tokens=False)['input_ids']
