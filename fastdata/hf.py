@@ -19,10 +19,6 @@ class HasTask(Protocol):
     @property
     def train_ds(self) -> Task: ...
 
-def _sliding_window(model: nn.Module) -> int | None:
-    config = getattr(model, 'config', None)  # transformers' configs have no fixed set of fields
-    if config is None: return None
-    return getattr(config.get_text_config(), 'sliding_window', None)
 
 @public
 class HFModel(Saved, nn.Module):
@@ -35,9 +31,7 @@ class HFModel(Saved, nn.Module):
         super().__init__()
         self.model = model
         self.task = (data if isinstance(data, Task) else data.train_ds).new_empty()
-        window = _sliding_window(model)
-        keeps_window = self.task.packed and window and window < self.task.width
-        self.options = dict(attention='positions') if keeps_window else {}
+        self.options = dict(model=model) if self.task.packed else {}
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         out = self.model(**self.task.as_dict(inputs, **self.options))

@@ -91,7 +91,7 @@ def lm_dls(
         bool | None, 'Score only the last field of each row. The default is to, with several.'] = None,
     overflow: DocumentOverflow = None,
     pad_to_multiple: PadToMultiple = 1,
-    attention: Attention = 'mask',
+    attention: Attention = None,
     **options: Any,
 ) -> TaskLoaders:
     "Next-token batches. With `field=('prompt', 'completion')`, only the completions are scored."
@@ -104,7 +104,7 @@ def lm_dls(
     if pack:
         _refuse('for rows that are not packed', pad_to_multiple=pad_to_multiple != 1)
     else:
-        _refuse('for pack=True', attention=attention != 'mask')
+        _refuse('for pack=True', attention=attention == 'positions')
     if pack or prompts or layout == 'texts':
         own = dict(attention=attention) if pack else dict(pad_to_multiple=pad_to_multiple)
         task = TextTask(PackedDataset if pack else DocumentDataset, Shape('texts', causal=True, eos=eos),

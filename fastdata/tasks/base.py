@@ -12,13 +12,14 @@ from copy import copy
 from functools import cached_property
 from importlib import import_module
 from itertools import pairwise
+from multiprocessing.context import get_spawning_popen
 from numbers import Number
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, from_numpy
+from torch import Tensor, from_numpy, nn
 from torch.utils.data import Dataset, default_collate
 from xxhash import xxh3_64
 
@@ -27,6 +28,7 @@ from ..common.checks import already_reported, row_number, whole, whole_or_none
 from ..common.saving import Saved, public
 from ..corpus.core import Corpus
 from ..order.draws import Draws, draws_of
+from .epochs import announced_epoch, attach, notice_of
 from .loss import ScoredLoss
 from ..tokenizers.protocol import Tokenizer
 
@@ -160,9 +162,12 @@ class Task(Saved, Dataset):
         self.loss_func = ScoredLoss()
         self.options = {name: value.item() if isinstance(value, np.generic) else value
                         for name, value in options.items()}
+        notice_of(self)  # it must be there before any worker is
         _prepare_learners()
 
-    def __len__(self) -> int: return self.n
+    def __len__(self) -> int:
+        self._follow_loader()
+        return self.n
 
     def __repr__(self) -> str:
         return f'{type(self).__name__}({self.n:,} rows of up to {self.width:,} tokens)'
@@ -203,6 +208,21 @@ class Task(Saved, Dataset):
     def set_epoch(self, epoch: int) -> None:
         "Draw as for `epoch` from now on"
         self.epoch = whole('epoch', epoch, 0)
+        notice_of(self).post(self.epoch)
+
+    def _follow_loader(self) -> None:
+        "Take the epoch from another library's loader, which may not pass it on"
+        is_seeded = self.random and self.seed is not None
+        epoch = announced_epoch(self, is_needed=is_seeded or self.ordered)
+        if epoch is not None: self.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        "What torchdata's `StatefulDataLoader` saves of its dataset"
+        return dict(epoch=self.epoch)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        "Go back to the epoch of `state`, unless `set_epoch` has named one"
+        if notice_of(self).epoch is None: self.epoch = state['epoch']
 
     def _draws(self) -> Draws:
         if self.random and self.seed is None: return Draws(0, self.epoch, torch_seed())
@@ -218,12 +238,14 @@ class Task(Saved, Dataset):
 
     def __getitem__(self, i: int) -> tuple[Tensor, ...]:
         "Row `i`, padded to the dataset's full width so that any rows stack"
+        self._follow_loader()
         rows = np.array([row_number(i, self.n)])
         arrays = self.arrays(rows, self._draws(), self.width)
         return tuple([from_numpy(array[0, ...]) for array in arrays])
 
     def __getitems__(self, rows: Sequence[int]) -> list[tuple[Tensor, ...]]:
         "Lets torch's `DataLoader` get its rows in one call, padded only to the longest"
+        self._follow_loader()
         return list(zip(*(tensor.unbind() for tensor in self.batch(rows))))
 
     def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
@@ -239,7 +261,12 @@ class Task(Saved, Dataset):
     def _but(self, **changes: Any) -> Self:
         other = copy(self)
         other.__dict__.update(changes)
+        notice_of(other)
         return other
+
+    def for_model(self, model: nn.Module) -> Self:
+        "This task, with an `as_dict` and a `collate` that suit the transformers `model`"
+        return self
 
     def with_seed(self, seed: int | None) -> Self:
         "A copy that has the same rows, and draws with `seed`"
@@ -377,6 +404,14 @@ class Task(Saved, Dataset):
         if type(self).__module__ == 'fastdata':
             return dict(form='arguments', arguments=self._arguments, state=self._state())
         return dict(form='attributes', attributes=self.__dict__)
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_for_a_worker = get_spawning_popen() is not None
+        return super().__getstate__() | (dict(notice=notice_of(self)) if is_for_a_worker else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if 'notice' in state: attach(self, state['notice'])
 
     def restore(self, values: dict[str, Any]) -> None:
         "Become the task that gave `values`"

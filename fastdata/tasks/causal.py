@@ -8,20 +8,21 @@ __all__ = ['causal_keywords', 'CausalTask', 'LMDataset', 'Pieces', 'Seating', 'D
 # %% ../../nbs/tasks/04_causal.ipynb #11ba9d06
 from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor, from_numpy
+from torch import Tensor, from_numpy, nn
 
 from ..common.arrays import IGNORE, NO_LIMIT, ceil_div, ranges, rounded_up
 from ..common.checks import choice, report, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import public
 from ..corpus.core import Corpus
-from ..order.draws import Draws, key_of
+from ..order.draws import Draws, draws_of, key_of
 from ..order.packing import Packing
 from .base import Arrays, Task, as_corpus
+from .isolation import Layout, block_mask, cu_seqlens, layout_for, packed_keywords
 from fastdata.tasks.options import (
     Attention,
     DocumentOverflow,
@@ -312,6 +313,9 @@ class PackedDataset(CausalTask):
     n_inp = 3
     keywords = ()
     packed = True
+    block_mask = staticmethod(block_mask)
+    cu_seqlens = staticmethod(cu_seqlens)
+    _layout: Layout | None = None  # what `for_model` found
 
     def __init__(
         self,
@@ -320,7 +324,7 @@ class PackedDataset(CausalTask):
         overflow: DocumentOverflow = None,
         prompts: Prompts = False,
         seed: TaskSeed = None,
-        attention: Attention = 'mask',
+        attention: Attention = None,
         *,
         to_continue: ToContinue = False,
     ):
@@ -379,30 +383,28 @@ class PackedDataset(CausalTask):
         _number_pieces(self._pieces.lengths, seating, rows, positions, doc_ids)
         return x, positions, doc_ids, y
 
-    @staticmethod
-    def block_mask(doc_ids: Tensor) -> Tensor:
-        "True where a query may attend to a key, shaped (rows, 1, query, key) for torch's SDPA"
-        return (doc_ids[:, None, :, None] == doc_ids[:, None, None, :]).tril_()
+    def _draws(self) -> Draws:
+        "Outside our loaders, a row always holds the same documents"
+        return draws_of(self.seed or 0, 0)
 
-    @staticmethod
-    def cu_seqlens(positions: Tensor) -> Tensor:
-        "For varlen attention: where each document or run of padding starts, then the batch's size"
-        restarts = torch.cat([positions.flatten(), positions.new_zeros(1)]) == 0
-        return restarts.nonzero().flatten().int()
+    def for_model(self, model: nn.Module) -> Self:
+        return self._but(_layout=layout_for(model, self.width, self.attention))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | dict(_layout=self._layout)
 
     def as_dict(
         self,
         batch: Sequence[Tensor],
-        attention: Attention | None = None,  # The default is the dataset's
+        attention: Attention = None,  # The default is the dataset's
+        model: nn.Module | None = None,  # The default is the one given to `for_model`
     ) -> dict[str, Any]:
         "Keywords for a transformers causal model, under which no document sees another"
         _, positions, doc_ids, *_ = batch
-        keywords = super().as_dict(batch) | dict(position_ids=positions.long(), use_cache=False)
-        if choice('attention', attention or self.attention, Attention) == 'mask':
-            # Eager and SDPA attention both understand a mask that is added to the scores
-            seen, unseen = doc_ids.new_tensor([0, -torch.inf], dtype=torch.float32)
-            keywords['attention_mask'] = torch.where(self.block_mask(doc_ids), seen, unseen)
-        return keywords
+        attention = choice('attention', attention or self.attention, Attention)
+        layout = self._layout if model is None else layout_for(model, self.width, attention)
+        return packed_keywords(super().as_dict(batch), positions, doc_ids, self.pad_id,
+                               layout, attention)
 
     def _to_continue(self, corpus: Corpus) -> Task:
         return PackedDataset(corpus, self.options['seq_len'], attention=self.attention,

@@ -36,8 +36,8 @@ PairOverflow = Annotated[Literal['drop', 'raise'], 'What becomes of a longer pai
 # %% ../../nbs/tasks/01_options.ipynb #32d49302
 Prompts = Annotated[bool, 'Score only the last sequence of each document, its completion']
 Attention = Annotated[
-    Literal['mask', 'positions'],
-    'How `as_dict` keeps packed documents apart: by a mask, or by their positions alone']
+    Literal['mask', 'positions'] | None,
+    'How `as_dict` is to keep packed documents apart. The default is to ask the model.']
 ToContinue = Annotated[
     bool, 'A model is to go on from each document, which so gets one row and keeps its end']
 
