@@ -1934,6 +1934,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'fastdata.tasks.epochs.announced_epoch': ( 'tasks/epochs.html#announced_epoch',
                                                                                   'fastdata/tasks/epochs.py'),
                                        'fastdata.tasks.epochs.attach': ('tasks/epochs.html#attach', 'fastdata/tasks/epochs.py'),
+                                       'fastdata.tasks.epochs.counted_epoch': ( 'tasks/epochs.html#counted_epoch',
+                                                                                'fastdata/tasks/epochs.py'),
                                        'fastdata.tasks.epochs.notice_of': ('tasks/epochs.html#notice_of', 'fastdata/tasks/epochs.py')},
             'fastdata.tasks.isolation': { 'fastdata.tasks.isolation.Layout': ('tasks/isolation.html#layout', 'fastdata/tasks/isolation.py'),
                                           'fastdata.tasks.isolation.Layout.keywords': ( 'tasks/isolation.html#layout.keywords',
