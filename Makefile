@@ -81,6 +81,6 @@ $(VENV)/.bench: $(VENV)/.dev
 $(NEW_TOKENIZERS)/.ready: settings.ini
 	$(PYTHON) -m venv $(NEW_TOKENIZERS)
 	$(NEW_TOKENIZERS)/bin/python -m pip install -q 'tokenizers>=1,<2' numpy numba pandas pyarrow fsspec filelock \
-	    platformdirs tqdm xxhash loky
+	    platformdirs tqdm xxhash loky fasttransform
 	$(NEW_TOKENIZERS)/bin/python -m pip install -q --no-deps -e .
 	touch $@

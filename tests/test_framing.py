@@ -182,7 +182,9 @@ def as_released(tok):
 @pytest.mark.parametrize('name', ['bert', 'roberta', 'gpt2', 't5', 'bart', 'xlnet', 'llama'])
 def test_a_released_description_gives_the_same_framing(both, name):
     _, ours = both(name)
-    assert as_released(ours).framing == ours.framing
+    released = as_released(ours).framing
+    assert released._replace(pair=None) == ours.framing._replace(pair=None)
+    assert released.pair.ids([7], [8]) == ours.framing.pair.ids([7], [8])
 
 
 def test_a_target_language_is_never_guessed(both):
