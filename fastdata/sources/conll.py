@@ -22,6 +22,7 @@ from ..common.strings import offsets_of
 from .core import TextSource, refuse_containers
 from .files import TextFile, suffix_of
 from .paths import FileList, find_files, name_of
+from .records import looks_like_json
 from .splits import one_split
 from .tables import matches
 
@@ -171,10 +172,23 @@ def _check_lines(lines: _Lines, is_word: np.ndarray, expected: np.ndarray,
         raise ValueError(f'{lines.path}, line {line + 1}: expected {expected[line]} filled '
                          f'columns, not {lines.row(line)!s:.100}')
 
+_LONGEST_SENTENCE = 1000  # that a file with no blank line is believed to be
+
+def _refuse_other_formats(lines: _Lines) -> None:
+    if looks_like_json(''.join(lines.text[:3].to_pylist()).encode()):
+        raise ValueError(f'{lines.path} holds JSON records, and is no CoNLL file. '
+                         "To read it with tagging_dls, pass format='jsonl'")
+    is_plain = lines.is_text & ~lines.is_hashed
+    stand_alone = np.diff(lines.sentences[is_plain]).all()
+    if stand_alone and len(np.unique(lines.widths[is_plain])) > 1 and lines.widths.max() > 3:
+        raise ValueError(f'{lines.path} seems to have a sentence on each line. '
+                         'A CoNLL file has a word on each, and a blank line between sentences')
+
 def _sentences(file: TextFile, columns: ConllColumns) -> list[pa.Array]:
     "The words of each sentence in `file`, and their tags if those are wanted"
     lines = _Lines(file)
     if not lines.is_text.any(): return []
+    _refuse_other_formats(lines)
     width = _usual_width(lines)
     expected = _expected_widths(lines, width)
     fits = lines.widths == expected
@@ -203,6 +217,8 @@ def _sentences(file: TextFile, columns: ConllColumns) -> list[pa.Array]:
     _check_lines(lines, is_word, expected, wanted)
     starts = np.flatnonzero(np.diff(lines.sentences[is_word], prepend=-1))
     edges = np.append(starts, np.count_nonzero(is_word))
+    if len(starts) == 1 and edges[-1] > _LONGEST_SENTENCE:
+        report(edges[-1], f'words of {file.path} are one sentence, as no blank line parts them')
     return [pa.LargeListArray.from_arrays(edges, lines.column(i, is_word)) for i in wanted]
 
 # %% ../../nbs/sources/11_conll.ipynb #5aeefbc1

@@ -103,7 +103,7 @@ def find_layout(
 ) -> Layout | None:
     "The layout of `file`, or None if there is no header that names `fields`"
     lines = file.top_lines()
-    if not ''.join(lines).strip(): raise ValueError(f'{file.path} is empty')
+    if not ''.join(lines).strip(): return None
     if header is not None: found = _rows_from(lines, header, quoted)[:1]
     elif any(isinstance(field, int) for field in fields): return None
     else: found = _headers_with(lines, fields, quoted)
@@ -169,16 +169,21 @@ def _looks_like_rows(data: bytes, opens: int, closes: int, layout: Layout) -> bo
     return len(rows) >= least and are_whole
 
 def _swallowed_rows(block: memoryview, quotes: _Quotes, layout: Layout) -> tuple[int, int] | None:
-    "The first cell of several lines, if each such cell looks like rows"
+    "Where the first cell that seems to have swallowed rows opens and closes"
     if layout.quoted or len(layout.names) == 1 or not len(quotes.opens): return None
-    line_feeds = np.flatnonzero(np.frombuffer(block, np.uint8) == LINE_FEED)
-    spans_lines = line_feeds.searchsorted(quotes.opens) < line_feeds.searchsorted(quotes.closes)
-    if not spans_lines.any(): return None
+
+    def cells_holding(byte: int) -> np.ndarray:
+        places = np.flatnonzero(np.frombuffer(block, np.uint8) == byte)
+        return places.searchsorted(quotes.opens) < places.searchsorted(quotes.closes)
+
+    is_tabbed = layout.delimiter == '\t'
+    is_suspect = cells_holding(LINE_FEED)
+    if not is_suspect.any(): return None
+    if is_tabbed: is_suspect &= cells_holding(ord('\t'))
     data = bytes(block)
-    opens = quotes.opens[spans_lines]
-    closes = quotes.closes[spans_lines]
-    if not all(_looks_like_rows(data, *cell, layout) for cell in zip(opens, closes)): return None
-    return opens[0], closes[0]
+    cells = list(zip(quotes.opens[is_suspect], quotes.closes[is_suspect]))
+    if is_tabbed: return next((o for o in cells if _looks_like_rows(data, *o, layout)), None)
+    return cells[0] if all(_looks_like_rows(data, *cell, layout) for cell in cells) else None
 
 def _check_quotes(file: TextFile, at: int, block: memoryview, layout: Layout) -> None:
     data = np.frombuffer(block, np.uint8)
@@ -233,7 +238,8 @@ def _parsed(file: TextFile, at: int, block: memoryview, layout: Layout) -> pa.Ta
         if not ragged: raise file.error(at, f'this cannot be read as a table: {e}') from None
     row = ragged[0]
     position = max((b'\n' + bytes(block) + b'\n').find(f'\n{row.text}\n'.encode()), 0)
-    problem = f'this record has {row.actual_columns} cells, and the header {row.expected_columns}'
+    problem = (f'this record has {row.actual_columns} cells, and the header '
+               f'{row.expected_columns}: {row.text!r:.80}')
     if '\n' in row.text:
         last = file.place(at + position + len(row.text.encode()))
         problem += f'. Its quotes run on to {last}: if they are ordinary text, pass quoted=False'

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LINE_FEED', 'Format', 'CODECS', 'FORMATS', 'BLOCK', 'MAX_RECORD', 'THREADS', 'line_ends', 'after_last_line',
-           'with_line_feeds', 'is_url', 'is_on_the_web', 'without_codec', 'suffix_of', 'file_system', 'TextFile',
-           'aligned_lines', 'read_lines']
+           'with_line_feeds', 'is_url', 'is_on_the_web', 'without_codec', 'suffix_of', 'file_system', 'url_beside',
+           'TextFile', 'aligned_lines', 'in_step', 'read_lines']
 
 # %% ../../nbs/sources/00_files.ipynb #496034fd
 import lzma
@@ -13,9 +13,10 @@ import os
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE, iterdecode, lookup
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from io import TextIOWrapper
 from os.path import expanduser, getsize, isfile, splitext
 from stat import S_ISREG
@@ -58,7 +59,7 @@ FORMATS: dict[str, Format] = {
     '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl',
     '.parquet': 'parquet', '.pq': 'parquet',
 }
-_URL = re.compile(r'[a-z][a-z0-9+]+://\S')
+_URL = re.compile(r'([a-z]+::)*[a-z][a-z0-9+]+://\S')
 _WEB = 'http://', 'https://'
 
 def is_url(path: str) -> bool:
@@ -78,10 +79,32 @@ def suffix_of(path: str) -> str:
     "The ending that gives the format of `path`, in lower case"
     return splitext(without_codec(path))[1].lower()
 
+# %% ../../nbs/sources/00_files.ipynb #1a0c5010
+_IN_ARCHIVE = re.compile(r'(?P<protocol>zip|tar)://(?P<inside>.*?)::(?P<archive>.+?)(?:!/(?P<ours>.*))?')
+
+@lru_cache(4)
+def _archive(url: str, version: str, process: int) -> Any:
+    "Opening an archive reads the names of all its files, so it is not done for each of them"
+    from fsspec.core import url_to_fs
+    return url_to_fs(url)[0]
+
 def file_system(url: str) -> tuple[Any, str]:
     "The fsspec file system that serves `url`, and the path within it"
     from fsspec.core import url_to_fs  # slow to import, and local files do without it
-    return url_to_fs(url)
+    found = _IN_ARCHIVE.fullmatch(url)
+    if found is None: return url_to_fs(url)
+    outer, archive = url_to_fs(found['archive'])
+    system = _archive(f"{found['protocol']}://::{found['archive']}", outer.ukey(archive), os.getpid())
+    return system, (found['ours'] or found['inside']).strip('/')
+
+def url_beside(url: str, path: str) -> str:
+    "The URL of a `path` in the file system that serves `url`"
+    from fsspec.core import url_to_fs
+    found = _IN_ARCHIVE.fullmatch(url)
+    if found is not None: return f"{found['protocol']}://::{found['archive']}!/{path}"
+    caches = url[:url.index('://')].rpartition('::')[0]
+    system, _ = url_to_fs(url.removeprefix(f'{caches}::') if caches else url)
+    return (f'{caches}::' if caches else '') + system.unstrip_protocol(path)
 
 # %% ../../nbs/sources/00_files.ipynb #3f2202fb
 BLOCK = 2**21
@@ -91,6 +114,8 @@ _SMALL = 2**14
 _NOT_UTF8: dict[bytes | tuple[bytes, ...], str] = {  # by how a file starts
     b'PAR1': "It looks like Parquet: pass format='parquet'",
     b'\x1f\x8b': 'It looks compressed: end its name in .gz',
+    (b'\x89PNG', b'\xff\xd8\xff', b'%PDF', b'PK\x03\x04', b'\x80\x04', b'\x80\x05'):
+        'It is not a text file: choose the others with a glob',
     (BOM_UTF16_LE, BOM_UTF16_BE): "It looks like UTF-16: pass encoding='utf-16'",
     b'': "Name the file's encoding. If it is from Windows, pass encoding='cp1252'",
 }
@@ -136,6 +161,11 @@ class TextFile:
         if not self.remote: return getsize(self.path)
         system, path = file_system(self.path)
         return system.size(path) or 0
+
+    @property
+    def is_blank(self) -> bool:
+        "Whether the whole file has nothing but white space"
+        return not any(piece.strip() for piece in self.whole().pieces())
 
     def whole(self) -> 'TextFile':
         "The file that this is a part of"
@@ -279,6 +309,17 @@ def aligned_lines(path: str, encoding: str) -> pa.Array:
     lines = TextFile(path, encoding, lone_cr=False).all_lines()
     # With no line feed at all, any carriage returns are the line ends of an old Mac
     return TextFile(path, encoding).all_lines() if len(lines) == 1 else lines
+
+# %% ../../nbs/sources/00_files.ipynb #8f4e55a4
+def in_step(paths: Sequence[str], encoding: str) -> list[pa.Array]:
+    "The `aligned_lines` of each file, as many for all. Any more must be blank, and are left out."
+    sides = [aligned_lines(path, encoding) for path in paths]
+    n_lines = min(map(len, sides))
+    rest = (line for side in sides for line in side[n_lines:])
+    if not n_lines or any(line.as_py().strip() for line in rest):
+        counts = ' and '.join(f'{path} has {len(side):,} lines' for path, side in zip(paths, sides))
+        raise ValueError(f'{counts}: they need the same number, and at least one')
+    return [side[:n_lines] for side in sides]
 
 # %% ../../nbs/sources/00_files.ipynb #6f10fa97
 def read_lines(

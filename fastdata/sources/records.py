@@ -38,10 +38,13 @@ def json_record(line: str | bytes) -> dict | None:
     except (ValueError, RecursionError): return None
     return record if isinstance(record, dict) else None
 
+_WRAPPED = re.compile(r'\{\s*"[^"]*"\s*:\s*\{\s*"\d+"\s*:|\{.*"data"\s*:\s*\[\s*\{')
+
 def is_one_document(file: TextFile) -> bool:
-    "Whether `file` is one JSON array, or an object spread over lines, and so not JSON Lines"
-    first = next((line.strip() for line in file.top_lines() if line.strip()), '')
-    return first.startswith('[') or first == '{'
+    "Whether `file` is one JSON array or object, as opposed to JSON Lines"
+    first, *others = [line.strip() for line in file.top_lines() if line.strip()] or ['']
+    if first.startswith('[') or first == '{': return True
+    return file.suffix == '.json' and not others and _WRAPPED.match(first) is not None
 
 # %% ../../nbs/sources/05_records.ipynb #0ade1b6b
 SAMPLED_RECORDS = 1000  # in which a field is looked for
@@ -52,7 +55,9 @@ def block_records(file: TextFile, at: int, block: memoryview) -> Iterator[tuple[
         if line.strip():
             record = json_record(file.decoded(at, memoryview(line)))
             if record is None:
-                raise file.error(at, f'expected a JSON object on one line: {line[:60]!r}')
+                shown = line.decode().strip()
+                if len(shown) > 80: shown = f'{shown[:40]} ... {shown[-40:]}'
+                raise file.error(at, f'expected a JSON object on one line: {shown!r}')
             yield at, record
         at += len(line)
 
@@ -147,14 +152,40 @@ def _json_lines(file: TextFile, fields: Sequence[Column], n_text: int,
     return in_threads(parsed, file.blocks(), THREADS)
 
 # %% ../../nbs/sources/05_records.ipynb #6e199ef3
+_SPACE = re.compile(r'\s*')
+
+def _values_in(text: str) -> Iterator:
+    decoder = json.JSONDecoder()
+    at = 0
+    while at < len(text):
+        value, end = decoder.raw_decode(text, _SPACE.match(text, at).end())  # type: ignore[union-attr]
+        yield value
+        at = end
+
+def _records_in(document: Any) -> list:
+    if isinstance(document, list): return document
+    if not isinstance(document, dict) or not document: return [document]
+    data = document.get('data')
+    if isinstance(data, list) and data and isinstance(data[0], dict): return data
+    columns = list(document.values())
+    is_from_pandas = all(isinstance(column, dict) and column.keys() == columns[0].keys()
+                         for column in columns) and all(map(str.isdigit, columns[0]))
+    if not is_from_pandas: return [document]
+    return [{name: column[row] for name, column in document.items()} for row in columns[0]]
+
 def _document(file: TextFile) -> list:
     text = file.decoded(0, memoryview(b''.join(file.pieces())))
-    try: document = json.loads(text)
+    try: values = list(_values_in(text.rstrip()))
     except json.JSONDecodeError as e:
         raise ValueError(f'{file.path}, line {e.lineno}: this is not JSON ({e.msg})') from None
     except (ValueError, RecursionError) as e:
         raise ValueError(f'{file.path} cannot be read as JSON: {e}') from None
-    return document if isinstance(document, list) else [document]
+    if len(values) == 1: return _records_in(values[0])
+    are_arrays = all(isinstance(o, list) and o and isinstance(o[0], dict) for o in values)
+    if are_arrays and file.suffix == '.json':
+        raise ValueError(f'{file.path} holds {len(values)} arrays of records, one after another: '
+                         'save each in a file of its own')
+    return values
 
 def _document_columns(file: TextFile, fields: Sequence[Column]) -> Iterator[list]:
     records = _document(file)

@@ -26,10 +26,12 @@ SPLIT_WORDS: dict[Role, tuple[str, ...]] = {
     'train': ('train', 'training', 'trn'),
     # CoNLL-2003 validates on testa, and tests on testb
     'valid': ('val', 'valid', 'validation', 'dev', 'devel', 'development', 'eval', 'evaluation',
-              'testa', 'newsdev'),
+              'validate', 'validating', 'testa', 'newsdev'),
     'test': ('test', 'testing', 'tst', 'testb', 'devtest', 'newstest', 'holdout', 'heldout',
-             'hold_out', 'held_out', 'hold-out', 'held-out'),
+             'hold_out', 'held_out', 'hold-out', 'held-out', 'hold out', 'held out'),
 }
+# Source code has its tests/ and a poem may be unseen.txt, so these count only beside `train`
+_ONLY_BESIDE_TRAINING = 'tests', 'unseen'
 _FILLERS = {'data', 'set', 'dataset', 'split', 'part', 'shard', 'corpus', 'text', 'texts', 'v'}
 _ROLES = {word: role for role, words in SPLIT_WORDS.items() for word in words}
 _HELD_OUT = {'valid', 'test', 'unsure'}
@@ -85,6 +87,9 @@ def roles_among(names: Collection[str]) -> dict[str, Role]:
         elif found.spaced: continue
         elif sure: roles[name] = found.role
         elif found.role != 'train' and (beside_training or not found.after): roles[name] = 'unsure'
+    if any(found.role == 'train' and found.plain for found in worded.values()):
+        roles |= {name: 'test' for name in names
+                  if name.partition('.')[0].lower() in _ONLY_BESIDE_TRAINING}
     return roles
 
 # %% ../../nbs/sources/02_splits.ipynb #0e28300a
@@ -123,7 +128,8 @@ class _Roles:
 def _may_hold_splits(found: FileList) -> bool:
     "A quick look, which spares most folders of many files a slow one"
     names = '\n'.join(file[len(found.root):] for file in found.files).lower()
-    return any(word in names for word, role in _ROLES.items() if role != 'train')
+    words = [word for word, role in _ROLES.items() if role != 'train']
+    return any(word in names for word in (*words, *_ONLY_BESIDE_TRAINING))
 
 def _chosen_by_user(found: FileList, roles: _Roles) -> bool:
     "Whether the user picked one split by name, as in `test.txt`, `test/` or `test-*.parquet`"

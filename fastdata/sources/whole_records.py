@@ -29,7 +29,7 @@ from fastdata.sources.records import (
     parquet_names,
     value_at,
 )
-from .selection import Selection, passing_rows, typed
+from .selection import Selection, typed
 from fastdata.sources.tables import (
     column_names,
     find_nested,
@@ -142,6 +142,7 @@ def _file_records(source: Source, file: TextFile) -> Iterator[Records]:
         names = parquet_names(file)
         name = file.path + (' (after its first parts)' if file.start else '')
         return _numbered(_zipped(names, parquet_columns(file, names)), name)
+    if file.is_blank: return iter(())
     header = 1 if reading.header is None else reading.header
     layout = find_layout(file, [], reading.quoted, header)
     if layout is None: raise ValueError(f'{file.path} has no rows from line {header} on')
@@ -154,17 +155,13 @@ def _selected(blocks: Iterable[Records], selection: Selection, name: str,
     "What `selection` takes from the `blocks` of one file or table"
     known: list = []
     for records in blocks:
-        def column(field: str, values: list = records.values) -> pa.Array:
-            return as_arrow([value_at(value, field) for value in values],
-                            f'{field!r} in {name}', kinds=object)
-
         known = list(dict.fromkeys(known + column_names(records.values)))
         for field in selection.kept: find_nested(known, field, name)
-        rows: Any = np.arange(len(records.values))
-        if selection.where is not None:
-            tested = {field: column(field) for field in selection.tested_among(known)}
-            rows = passing_rows(selection.where, tested, len(rows), name, is_delimited)
-        kept = {field: (typed(column(field)) if is_delimited else column(field)).take(rows)
+        columns = {field: as_arrow([value_at(value, field) for value in records.values],
+                                   f'{field!r} in {name}', kinds=object)
+                   for field in selection.kept + selection.tested_among(known)}
+        rows = selection.rows(columns, len(records.values), name, is_delimited)
+        kept = {field: (typed(columns[field]) if is_delimited else columns[field]).take(rows)
                 for field in selection.kept}
         if len(rows):
             yield Records([records.values[i] for i in rows], [records.positions[i] for i in rows],
