@@ -6,26 +6,36 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.extensions import ExtensionArray, ExtensionDtype, take
+from pandas.api.extensions import (
+    ExtensionArray,
+    ExtensionDtype,
+    no_default,
+    register_extension_dtype,
+    take,
+)
 from pandas.api.indexers import check_array_indexer
-from pandas.api.types import is_integer, is_object_dtype, is_scalar
+from pandas.api.types import is_integer, is_list_like, is_object_dtype
 
+from ..common.arrays import integers, is_tensor
 from ..common.saving import Saved, public
-from ..corpus.core import Corpus, restore_tokenizer
-from ..tokenizers.base import tensor_maker
+from ..corpus.core import Corpus, restore_tokenizer, shared_tokenizer
+from ..tokenizers.protocol import Tokenizer
 
 # %% auto #0
 __all__ = ['TokenDtype', 'TokenArray']
 
 # %% ../../nbs/prepare/04_column.ipynb #f5bd1e50
+@register_extension_dtype
 @public
 class TokenDtype(Saved, ExtensionDtype):
     "The type of a column whose elements are tensors of ids"
@@ -73,26 +83,44 @@ class _ArrowTokens(pa.ExtensionType):
 with suppress(pa.ArrowKeyError): pa.unregister_extension_type(_ARROW_NAME)  # after a reload
 pa.register_extension_type(_ArrowTokens(pa.large_list(pa.uint16()), b'{}'))
 
+# %% ../../nbs/prepare/04_column.ipynb #90d587ea
+_SIGN_BIT = np.int64(-2**63)
+
+def _key_of(ids: np.ndarray) -> bytes:
+    return (ids ^ _SIGN_BIT).astype('>i8').tobytes()
+
+def _ids_of(key: bytes) -> np.ndarray: return np.frombuffer(key, '>i8') ^ _SIGN_BIT
+
 # %% ../../nbs/prepare/04_column.ipynb #84d513ec
 @cache
-def _unabridged(is_lm: bool) -> type:
-    "A kind of tensor whose `str` has every id, and which is pickled as the usual kind"
-    usual = type(tensor_maker(is_lm)(np.empty(0, np.int64)))
+def _tensors() -> Any:
+    from fastdata.tokenizers import tensors
+    return tensors
 
-    def spelled(ids: Any) -> str: return str(ids.tolist())
+@cache
+def _cell_type(usual: Any) -> type:
+    "The kind of cell that stands for the `usual` kind of tensor"
+    class Cell(usual):
+        @classmethod
+        def __torch_function__(cls, function: Callable, types: tuple, *arguments: Any) -> Any:
+            return usual.__torch_function__(function, (usual,), *arguments)
 
-    def pickled(ids: Any, protocol: int) -> Any:
-        return ids.as_subclass(usual).__reduce_ex__(protocol)
+        def _compare(self, other: Any, holds: Callable) -> Any:
+            if not isinstance(other, Cell): return holds(self.as_subclass(usual), other)
+            return np.bool_(holds(self.tolist(), other.tolist()))
 
-    return type(usual.__name__, (usual,), {'__str__': spelled, '__reduce_ex__': pickled})
+        def __eq__(self, other: Any) -> Any: return self._compare(other, operator.eq)
+        def __ne__(self, other: Any) -> Any: return self._compare(other, operator.ne)
+        def __lt__(self, other: Any) -> Any: return self._compare(other, operator.lt)
+        def __gt__(self, other: Any) -> Any: return self._compare(other, operator.gt)
+        def __hash__(self) -> int: return hash(tuple(self.tolist()))
+        def __str__(self) -> str: return str(self.tolist())
 
-def _objects(items: Any) -> np.ndarray: return np.fromiter(items, object)
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return self.as_subclass(usual).__reduce_ex__(protocol)
 
-def _is_one_row(value: Any) -> bool:
-    "Whether `value` is the ids of one row or a missing value, as opposed to several rows"
-    if is_scalar(value) or not len(value): return True
-    first = next(iter(value))
-    return first is not None and np.ndim(first) == 0
+    Cell.__name__ = usual.__name__
+    return Cell
 
 _SHOWN_IDS = 8
 
@@ -101,33 +129,109 @@ def _abridged(ids: Any) -> str:
     shown = ', '.join(map(str, ids[:_SHOWN_IDS].tolist()))
     return f'[{shown}, ...]' if len(ids) > _SHOWN_IDS else f'[{shown}]'
 
+def _objects(items: Any) -> np.ndarray: return np.fromiter(items, object)
+
+def _is_one_row(value: Any) -> bool:
+    "Whether `value` stands for one row, as opposed to several"
+    if isinstance(value, TokenArray): return False
+    if not is_list_like(value) or not len(value): return True
+    first = next(iter(value))
+    return is_integer(first) or (is_tensor(first) and first.ndim == 0)
+
+def _remembered_tokenizer(rows: list, corpus: Corpus) -> Tokenizer | None:
+    "The tokenizer that `rows` came from, if their ids in `corpus` are still its own"
+    if not any(map(is_tensor, rows)): return None
+    toks = {id(tok): tok for tok in map(_tensors().tokenizer_of, rows) if tok is not None}
+    if len(toks) != 1: return None
+    tok, = toks.values()
+    ids = corpus.tokens
+    return tok if ids.min(initial=0) >= 0 and ids.max(initial=0) < tok.vocab_size else None
+
+# %% ../../nbs/prepare/04_column.ipynb #9e2cfb9e
+def _key_if_row(value: Any) -> bytes | None:
+    "None for a missing value, or for anything else that is no row of ids"
+    try: return _key_of(integers(value, 'A row').astype(np.int64))
+    except (TypeError, ValueError): return None
+
+def _keys_of(values: Any) -> np.ndarray:
+    if isinstance(values, pd.Series | pd.Index): values = values.array
+    if isinstance(values, TokenArray): return values._keys()
+    return _objects(map(_key_if_row, values))
+
+# %% ../../nbs/prepare/04_column.ipynb #1ffa71d3
+_MISSING = -1
+
+class _Pool:
+    "The sequences of `corpus`, and then those that were added. Columns may share one."
+    def __init__(self, corpus: Corpus):
+        self.corpus = corpus
+        self.added: list[np.ndarray] = []
+
+    def add(self, column: TokenArray) -> np.ndarray:
+        "Add the rows of `column`, and return their numbers"
+        corpus = column.corpus
+        shared_tokenizer([self.corpus.tok, corpus.tok])
+        first = len(self.corpus) + len(self.added)
+        self.added.extend(corpus)
+        return np.where(column.isna(), _MISSING, np.arange(first, first + len(corpus)))
+
+    def ids(self, number: int) -> np.ndarray:
+        if number == _MISSING: return np.empty(0, np.int64)
+        if number < len(self.corpus): return self.corpus[number]
+        return self.added[number - len(self.corpus)]
+
+    def corpus_of(self, numbers: np.ndarray) -> Corpus:
+        "A sequence for each of `numbers`. Unless some were added or are missing, none is copied."
+        is_original = (numbers != _MISSING) & (numbers < len(self.corpus))
+        if not is_original.all():
+            others = list(map(self.ids, numbers[~is_original].tolist()))
+            joined = Corpus.concat([self.corpus[numbers[is_original]],
+                                    Corpus.from_seqs(others, self.corpus.tok)])
+            places = np.argsort(~is_original, kind='stable')  # where each of `joined` goes
+            return joined[np.argsort(places)]
+        if not len(numbers) or (np.diff(numbers) != 1).any(): return self.corpus[numbers]
+        if len(numbers) == len(self.corpus): return self.corpus
+        return self.corpus[numbers[0]:numbers[-1] + 1]
+
 # %% ../../nbs/prepare/04_column.ipynb #e13c99fb
 @public
 class TokenArray(Saved, ExtensionArray):
     "The sequences of `corpus` as a pandas column"
+    _readonly = False  # pandas sets it on the arrays that it hands out
+
     def __init__(
         self,
         corpus: Corpus,
         is_lm: bool = True,  # Whether elements are fastai's tensors for language models
         missing: np.ndarray | None = None,  # Marks rows that a merge or a reindex left empty
     ):
-        self.corpus = corpus
         self.is_lm = is_lm
-        self.missing = missing if missing is not None and missing.any() else None
+        self._pool = _Pool(corpus)
+        self._numbers = np.arange(len(corpus))
+        if missing is not None: self._numbers[missing] = _MISSING
 
     def saved_values(self) -> dict[str, Any]:
         return {'corpus': self.corpus, 'is_lm': self.is_lm, 'missing': self.missing}
 
     # Making one
+
     @classmethod
     def from_rows(cls, rows: Any, dtype: TokenDtype | None = None) -> TokenArray:
         "A column from tensors, arrays or lists of ids, some of which may be missing"
-        if isinstance(rows, cls): return rows.copy()
-        rows = list(rows.to_numpy(object) if isinstance(rows, ExtensionArray | pd.Series) else rows)
+        if isinstance(rows, pd.Series | pd.Index): rows = rows.array
+        if isinstance(rows, cls):
+            column = rows.copy()
+            if isinstance(dtype, TokenDtype): column.is_lm = dtype.is_lm
+            return column
+        rows = list(rows.to_numpy(object) if isinstance(rows, ExtensionArray) else rows)
         missing = pd.isna(_objects(rows))
+        present = list(compress(rows, ~missing))
         corpus = Corpus.from_seqs([[] if gone else ids for ids, gone in zip(rows, missing)])
+        tok = _remembered_tokenizer(present, corpus)
+        if tok is not None:
+            corpus = Corpus(corpus.tokens.astype(tok.dtype, copy=False), corpus.offsets, tok=tok)
         if isinstance(dtype, TokenDtype): return cls(corpus, dtype.is_lm, missing)
-        is_plain_text = len(rows) > 0 and type(rows[0]).__name__ == 'TensorText'
+        is_plain_text = len(present) > 0 and type(present[0]).__name__ == 'TensorText'
         return cls(corpus, not is_plain_text, missing)
 
     @classmethod
@@ -135,111 +239,214 @@ class TokenArray(Saved, ExtensionArray):
         return cls.from_rows(scalars, dtype)
 
     @classmethod
+    def _from_sequence_of_strings(cls, strings: Any, *, dtype: Any,
+                                  copy: bool = False) -> TokenArray:
+        rows = [None if pd.isna(text) else json.loads(text) for text in strings]
+        return cls.from_rows(rows, dtype)
+
+    @classmethod
+    def _from_factorized(cls, values: np.ndarray, original: TokenArray) -> TokenArray:
+        return original._like([None if key is None else _ids_of(key) for key in values])
+
+    @classmethod
     def _concat_same_type(cls, to_concat: Sequence[TokenArray]) -> TokenArray:
         missing = np.concatenate([part.isna() for part in to_concat])
         return cls(Corpus.concat(part.corpus for part in to_concat), to_concat[0].is_lm, missing)
 
-    def copy(self) -> TokenArray: return TokenArray(self.corpus, self.is_lm, self.missing)
+    def _like(self, rows: Any) -> TokenArray:
+        "`rows` as a column of this kind"
+        column = self.from_rows(rows, self.dtype)
+        return TokenArray(column.corpus.with_tok(column.tok or self.tok), self.is_lm, column.missing)
+
+    def _of(self, numbers: np.ndarray) -> TokenArray:
+        "The column of those `numbers` in this one's pool"
+        column = object.__new__(TokenArray)
+        column.is_lm = self.is_lm
+        column._pool = self._pool
+        column._numbers = numbers
+        return column
+
+    def copy(self) -> TokenArray: return self._of(self._numbers.copy())
+
+    def __copy__(self) -> TokenArray: return self.copy()
 
     # Facts
+
+    @property
+    def corpus(self) -> Corpus:
+        "A sequence for each row. That of a missing row is empty."
+        return self._pool.corpus_of(self._numbers)
+
+    @property
+    def tok(self) -> Tokenizer | None: return self._pool.corpus.tok
+
     @property
     def dtype(self) -> TokenDtype: return TokenDtype(self.is_lm)
 
     @property
     def nbytes(self) -> int:
-        offset_bytes = np.dtype(np.int64).itemsize * len(self)
-        return self.corpus.n_tokens * self.corpus.dtype.itemsize + offset_bytes
+        corpus = self.corpus
+        return corpus.n_tokens * corpus.dtype.itemsize + self._numbers.nbytes
 
-    def __len__(self) -> int: return len(self.corpus)
+    @property
+    def missing(self) -> np.ndarray | None:
+        "`isna`, or None if no row is missing"
+        missing = self.isna()
+        return missing if missing.any() else None
 
-    def isna(self) -> np.ndarray:
-        return np.zeros(len(self), bool) if self.missing is None else self.missing.copy()
+    def __len__(self) -> int: return len(self._numbers)
 
-    # Elements
+    def isna(self) -> np.ndarray: return self._numbers == _MISSING
+
+    # Reading rows
+
+    def _tensor(self, ids: np.ndarray) -> Any:
+        return _tensors().text_tensor(ids, self.is_lm, self.tok)
+
     def _each(self, convert: Callable[[np.ndarray], Any]) -> Iterator:
         "`convert` of each row's ids, or None for a missing row"
         for ids, gone in zip(self.corpus, self.isna().tolist()):
             yield None if gone else convert(ids.astype(np.int64))
 
-    def __iter__(self) -> Iterator: return self._each(tensor_maker(self.is_lm))
+    def __iter__(self) -> Iterator: return self._each(self._tensor)
 
     def __getitem__(self, key: Any) -> Any:
-        if isinstance(key, tuple): key = next(part for part in key if part is not ...)
-        if is_integer(key):
-            if self.missing is not None and self.missing[key]: return None
-            return tensor_maker(self.is_lm)(self.corpus[key].astype(np.int64))
-        key = check_array_indexer(self, key)
-        missing = None if self.missing is None else self.missing[key]
-        return TokenArray(self.corpus[key], self.is_lm, missing)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        new = self.from_rows([value] if _is_one_row(value) else value)
-        order = np.arange(len(self))
-        rows = np.atleast_1d(order[key if is_integer(key) else check_array_indexer(self, key)])
-        order[rows.copy()] = len(self) + np.arange(len(new))
-        edited = self._concat_same_type([self, new])[order]
-        self.corpus = edited.corpus
-        self.missing = edited.missing
+        if not is_integer(key): key = check_array_indexer(self, key)
+        numbers = self._numbers[key]
+        if np.ndim(numbers) == 0:
+            if numbers == _MISSING: return None
+            return self._tensor(self._pool.ids(int(numbers)).astype(np.int64))
+        if numbers.ndim > 1: raise IndexError('A column has only one dimension')
+        column = self._of(numbers)
+        column._readonly = self._readonly and np.may_share_memory(numbers, self._numbers)
+        return column
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> TokenArray:
-        filler = len(self)
-        rows = take(np.arange(len(self)), indices, allow_fill=allow_fill, fill_value=filler)
-        if filler not in rows: return self[rows]
-        return self._concat_same_type([self, self.from_rows([fill_value])])[rows]
+        filler = _MISSING
+        if allow_fill and fill_value is not None:
+            filler = self._pool.add(self._like([fill_value])).item()
+        return self._of(take(self._numbers, indices, allow_fill=allow_fill, fill_value=filler))
+
+    # Changing rows
+
+    def _rows_in(self, value: Any) -> TokenArray:
+        "One row or several, as a column. A text is tokenized."
+        if not isinstance(value, str): return self._like([value] if _is_one_row(value) else value)
+        if self.tok is None:
+            raise TypeError(f'This column has no tokenizer for the text {value!r:.40}: give ids')
+        return TokenArray(self.tok.encode_batch([value]), self.is_lm)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._readonly: raise ValueError('Cannot modify read-only array')
+        key = check_array_indexer(self, key)
+        numbers = self._pool.add(self._rows_in(value))
+        self._numbers[key] = numbers.item() if len(numbers) == 1 else numbers
+
+    def fillna(self, value: Any, limit: int | None = None, copy: bool = True) -> TokenArray:
+        "Put `value` in the missing rows. It is one row, a text, or a row for each of these."
+        if isinstance(value, dict):
+            raise TypeError('ExtensionArray.fillna does not support filling with a dict: '
+                            'use Series.fillna')
+        rows = np.flatnonzero(self.isna())[:limit]
+        if not _is_one_row(value):
+            if len(value) != len(self):
+                raise ValueError(f"Length of 'value' does not match. Got ({len(value)}) "
+                                 f'expected {len(self)}')
+            value = self._like(value)[rows]
+        filled = self.copy() if copy else self[:]
+        if len(rows): filled[rows] = value
+        return filled
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
         "Results that are still rows of this tokenizer's ids, as after cutting, stay a `TokenArray`"
         found = pd.Series(np.asarray(self)).map(mapper, na_action=na_action).values
-        tok = self.corpus.tok
-        if tok is None or not len(self) or set(map(type, found)) != {type(self[0])}: return found
-        try: corpus = Corpus.from_seqs(found, tok)
+        present = [value for value in found if value is not None]
+        usual = type(self._tensor(np.empty(0, np.int64)))
+        if set(map(type, present)) != {usual}: return found
+        try: column = self.from_rows(found, self.dtype)
         except TypeError: return found
-        ids = corpus.tokens
-        are_ids = ids.min(initial=0) >= 0 and ids.max(initial=0) < tok.vocab_size
-        return TokenArray(corpus, self.is_lm) if are_ids else found
+        return column if column.tok is self.tok else found
 
     def _explode(self) -> tuple[Any, np.ndarray]:
-        counts = np.maximum(self.corpus.lens, 1)  # an empty row becomes a missing value
-        filled = np.repeat(self.corpus.lens > 0, counts)
+        corpus = self.corpus
+        counts = np.maximum(corpus.lens, 1)  # an empty row becomes a missing value
+        filled = np.repeat(corpus.lens > 0, counts)
         values = np.zeros(len(filled), np.int64)
-        values[filled] = self.corpus.tokens
+        values[filled] = corpus.tokens
         return pd.arrays.IntegerArray(values, ~filled), counts
 
     # Comparing rows
-    def _keys(self) -> np.ndarray: return _objects(self._each(np.ndarray.tobytes))
+
+    def _keys(self) -> np.ndarray: return _objects(self._each(_key_of))
 
     def _values_for_factorize(self) -> tuple[np.ndarray, None]: return self._keys(), None
 
-    @classmethod
-    def _from_factorized(cls, values: np.ndarray, original: TokenArray) -> TokenArray:
-        rows = [None if key is None else np.frombuffer(key, np.int64) for key in values]
-        return cls.from_rows(rows, original.dtype)
+    def _values_for_argsort(self) -> np.ndarray: return _objects(key or b'' for key in self._keys())
 
-    def __eq__(self, other: Any) -> Any:
+    def _compare(self, other: Any, holds: Callable[[bytes, bytes], bool]) -> Any:
+        "Whether `holds` for each row and `other`, or its own row of `other`. Never for a missing one."
         if isinstance(other, pd.Series | pd.Index | pd.DataFrame): return NotImplemented
-        theirs = other if isinstance(other, TokenArray) else self.from_rows([other])
-        return (self._keys() == theirs._keys()) & ~self.isna()
+        if _is_one_row(other): theirs = _keys_of([other]).repeat(len(self))
+        else: theirs = _keys_of(other)
+        if len(theirs) != len(self): raise ValueError('Lengths must match to compare')
+        return np.array([ours is not None and key is not None and holds(ours, key)
+                         for ours, key in zip(self._keys(), theirs)], bool)
+
+    def __eq__(self, other: Any) -> Any: return self._compare(other, operator.eq)
+    def __lt__(self, other: Any) -> Any: return self._compare(other, operator.lt)
+    def __le__(self, other: Any) -> Any: return self._compare(other, operator.le)
+    def __gt__(self, other: Any) -> Any: return self._compare(other, operator.gt)
+    def __ge__(self, other: Any) -> Any: return self._compare(other, operator.ge)
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    def __contains__(self, item: Any) -> bool:
+        if item is None: return bool(self.isna().any())
+        return _is_one_row(item) and bool((self == item).any())
+
+    def isin(self, values: Any) -> np.ndarray:
+        wanted = set(_keys_of(values)) - {None}
+        if pd.isna(values if isinstance(values, TokenArray) else _objects(values)).any():
+            wanted.add(None)
+        return np.array([key in wanted for key in self._keys()], bool)
+
+    def searchsorted(self, value: Any, side: Any = 'left', sorter: Any = None) -> Any:
+        places = self._values_for_argsort().searchsorted(self._rows_in(value)._keys(), side, sorter)
+        return places[0] if _is_one_row(value) else places
+
 
     def duplicated(self, keep: Any = 'first') -> np.ndarray:
         return pd.Index(self._keys()).duplicated(keep)
 
-    def unique(self) -> TokenArray:
-        _, distinct = self.factorize(use_na_sentinel=False)
-        return distinct
+    def unique(self) -> TokenArray: return self[~self.duplicated()]
 
     def value_counts(self, dropna: bool = True) -> pd.Series:
         codes, distinct = self.factorize(use_na_sentinel=dropna)
-        index = pd.Index([tuple(ids.tolist()) for ids in distinct.corpus], tupleize_cols=False)
+        index = pd.Index(list(distinct._each(lambda ids: tuple(ids.tolist()))), tupleize_cols=False)
         return pd.Series(np.bincount(codes[codes >= 0]), index, name='count')
 
     # Other forms
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray: return _objects(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False: raise ValueError('A column of tokens cannot be an array without a copy')
+        return _objects(self)
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False,
+                 na_value: Any = no_default) -> np.ndarray:
+        "An array of tensors, which is always new"
+        rows = self.astype(object) if is_object_dtype(dtype) else np.asarray(self, dtype)
+        if na_value is not no_default: rows[self.isna()] = _objects([na_value])
+        return rows
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
-        if isinstance(dtype, TokenDtype) or not is_object_dtype(dtype):
-            return super().astype(dtype, copy)
-        make = tensor_maker(self.is_lm)
-        return _objects(self._each(lambda ids: make(ids).as_subclass(_unabridged(self.is_lm))))
+        if isinstance(dtype, TokenDtype): return super().astype(dtype, copy)
+        if not is_object_dtype(dtype): return pd.array(np.asarray(self), object).astype(dtype)
+        return _objects(None if ids is None else ids.as_subclass(_cell_type(type(ids)))
+                        for ids in self)
+
+    __array_ufunc__ = None  # type: ignore[assignment]  # there is no arithmetic on rows
 
     def _values_for_json(self) -> np.ndarray: return _objects(self._each(np.ndarray.tolist))
 
