@@ -20,7 +20,8 @@ _PUBLIC = {
     'classification_dls': 'dls.supervised',
     'tagging_dls': 'dls.supervised',
     'translation_dls': 'dls.supervised',
-    'HFModel': 'hf',
+    'HFModel': 'hf.model',
+    'HFTrainer': 'hf.trainer',
     'TokenAccumulation': 'learner.accumulation',
     'BatchDL': 'learner.batch_dl',
     'MaskTargCallback': 'learner.callbacks',
@@ -88,7 +89,8 @@ if TYPE_CHECKING:
     from .dls.building import twin_dls
     from .dls.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls
     from .dls.supervised import classification_dls, tagging_dls, translation_dls
-    from .hf import HFModel
+    from .hf.model import HFModel
+    from .hf.trainer import HFTrainer
     from .learner.accumulation import TokenAccumulation
     from .learner.batch_dl import BatchDL
     from .learner.callbacks import MaskTargCallback
