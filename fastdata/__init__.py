@@ -75,6 +75,7 @@ _SAVED = {
     'ScoredTargets': 'learner.callbacks',
     'StockEpochs': 'learner.callbacks',
     'OnScored': 'learner.metrics',
+    'ModelsTargets': 'learner.wrapped',
     'TokenArray': 'prepare.column',
     'TokenDtype': 'prepare.column',
     'Layout': 'tasks.isolation',
