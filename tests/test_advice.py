@@ -11,6 +11,10 @@ import pandas as pd
 import pytest
 
 import fastdata as fd
+from fastdata.sources.core import Reading, Source
+from fastdata.sources.selection import Selection
+from fastdata.sources.validation import report_marked_rows
+from fastdata.sources.whole_records import records_of
 
 BYTES = fd.ByteTextTokenizer()
 SMS = 'ham\tSee you at six\nspam\t"Free" entry, reply now\nham\tOn my way\n'
@@ -42,6 +46,15 @@ def paired(source, path=None, **options):
     return [(BYTES.decode(x), BYTES.decode(y[y >= 0])) for x, _, _, y in task]
 
 
+def kept(source, **options):
+    [found] = Source(source, Reading(**options), selection=Selection('id')).texts()
+    return found.kept.to_pylist()
+
+
+def records(source, **options):
+    return [value for block in records_of(Source(source, Reading(**options))) for value in block.values]
+
+
 def named(*names): return {name: f'{Path(name).stem}\n' * 30 for name in names}
 
 
@@ -66,6 +79,9 @@ CASES = [
     case(texts, pd.Series(['a', None]), ['a', '']),
     case(texts, {'a.jsonl': '{"text": {"en": "a"}}'}, ['a']),
     case(texts, [{'text': {'en': 'a'}}], ['a']),
+    case(kept, {'part-0': '{"text": "a", "id": 1}'}, [{'id': 1}]),
+    case(records, {'part-0': '{"messages": []}'}, [{'messages': []}]),
+    case(tagged, {'part-0': '{"words": ["Ann", "ran"], "tags": ["PER", "O"]}'}, ['Ann ran']),
     # Delimited files
     case(texts, {'a.csv': 'id,body\n1,hello there\n2,bye\n'}, ['hello there', 'bye']),
     case(texts, {'a.csv': '1,hello there\n2,bye\n'}, ['hello there', 'bye'], field=1),
@@ -186,6 +202,7 @@ def test_no_error_of_the_readers_offers_a_call_that_is_not_tried_here(tmp_path_f
     said = [refusal(read, written(source, tmp_path_factory.mktemp('case')), options)
             for read, source, options, _ in (each.values for each in CASES)]
     said += [say(tmp_path_factory.mktemp('case')) for say in (no_rows_chosen, a_lookalike)]
+    said.append(marked_rows())
     for path in Path(fd.__file__).with_name('sources').glob('*.py'):
         for node in ast.walk(ast.parse(path.read_text(encoding='utf-8'))):
             if isinstance(node, ast.Constant) and re.search(r'pass (\w+=|$)', str(node.value)):
@@ -218,6 +235,12 @@ def a_lookalike(folder):
 def test_the_warning_about_a_lookalike_can_be_answered(tmp_path):
     [call] = advice_in(a_lookalike(tmp_path))
     assert len(texts(tmp_path, **call)) == 60
+
+
+def marked_rows():
+    with pytest.warns(fd.DataWarning) as caught:
+        report_marked_rows(Source(MARKED.assign(is_valid=[0, 0, 1])))
+    return str(caught[0].message)
 
 
 def test_a_whole_data_set_as_valid(tmp_path):
@@ -290,3 +313,42 @@ def test_stores_given_as_text(tmp_path):
     fd.pre_tokenize(['one'], BYTES, tmp_path / 'a')
     assert 'Corpus.open' in refusal(texts, tmp_path / 'a', {})
     assert BYTES.decode(fd.Corpus.open(tmp_path / 'a')[0]) == 'one'
+
+
+def test_files_of_arrow_tables(tmp_path):
+    data = datasets.Dataset.from_dict({'text': ['one']})
+    data.save_to_disk(tmp_path / 'saved')
+    assert 'datasets.Dataset.from_file(path)' in refusal(texts, tmp_path / 'saved', {})
+    [path] = tmp_path.glob('saved/*.arrow')
+    assert texts(datasets.Dataset.from_file(str(path))) == ['one']
+    data.to_pandas().to_feather(tmp_path / 'a.feather')
+    assert 'pandas.read_feather(path)' in refusal(texts, tmp_path / 'a.feather', {})
+    assert texts(pd.read_feather(tmp_path / 'a.feather')) == ['one']
+
+
+@pytest.mark.parametrize('other', [{'b.png': b'\x89PNG\r\n'}, {'b.csv': 'text\ntwo'}])
+def test_a_glob_leaves_out_files_of_another_kind(tmp_path, other):
+    assert 'with a glob' in refusal(texts, written({'a.txt': 'one'} | other, tmp_path), {})
+    assert texts(f'{tmp_path}/*.txt') == ['one']
+
+
+def test_a_text_given_as_a_path():
+    with pytest.raises(FileNotFoundError, match='Texts go in a list'): texts('hello there')
+    assert texts(['hello there']) == ['hello there']
+
+
+def test_a_column_with_another_name():
+    df = pd.DataFrame({'body': ['a', 'b'], 'mood': ['x', 'y']})
+    assert "['body', 'mood']: choose with field= or label=" in refusal(labeled, df, {})
+    assert labeled(df, field='body', label='mood') == [('a', 'x'), ('b', 'y')]
+
+
+def test_conll_columns_that_have_no_names(tmp_path):
+    path = written({'a.conll': 'Ann NNP PER\nran VBD O\n'}, tmp_path)
+    assert 'give a position' in refusal(fd.read_conll, path, dict(tag_column='POS'))
+    assert fd.read_conll(path, tag_column=1) == ([['Ann', 'ran']], [['NNP', 'VBD']])
+
+
+def test_a_mask_of_zeros_and_ones():
+    assert 'make them booleans' in refusal(labeled, MARKED, dict(valid=[0, 1, 0]))
+    assert labeled(MARKED, valid=[False, True, False]) == [('a', 'x'), ('c', 'x')]

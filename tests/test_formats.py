@@ -1,6 +1,8 @@
 "Ordinary files in the forms that public data sets have, read through the public functions"
 import gzip
 import json
+import tarfile
+import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -307,3 +309,80 @@ def test_chinese_targets_are_not_left_unknown():
         fd.translation_dls((ENGLISH, chinese), valid=1)
     tok = None, fd.VocabTokenizer(split='chars')
     assert '猫' in fd.translation_dls((ENGLISH, chinese), tok=tok, valid=0).trg_tok.vocab
+
+
+def test_a_stray_quote_is_found_beside_a_true_cell_of_two_lines(file):
+    path = file('a.tsv', 'id\ttext\n1\t"two\nlines"\n2\t"Wait\n3\tfor\n4\tme"\n')
+    with pytest.raises(ValueError, match='line 4: a quote opens here and closes on line 6'): read(path)
+
+
+REVIEWS = pd.DataFrame({'text': ['good', 'bad'], 'label': ['up', 'down']})
+
+
+@pytest.mark.parametrize('content', [
+    REVIEWS.to_json(), REVIEWS.to_json(indent=2), REVIEWS.to_json(orient='table'),
+    REVIEWS.to_json(orient='records', lines=True, indent=2),
+    json.dumps({'version': 1, 'data': REVIEWS.to_dict('records')}, indent=2)])
+def test_json_is_read_as_pandas_and_jq_write_it(file, content):
+    assert labeled(file('a.json', content)) == [('good', 'up'), ('bad', 'down')]
+
+
+def test_an_empty_part_among_tables_adds_nothing(tmp_path, file):
+    file('part-0.csv', '')
+    file('part-1.csv', 'text\none\n')
+    assert read(tmp_path) == ['one']
+    with pytest.raises(ValueError, match='part-0.csv is empty'): read(tmp_path / 'part-0.csv')
+
+
+def test_a_pointer_to_git_lfs_is_not_trained_on(file):
+    path = file('a.txt', 'version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 9\n')
+    with pytest.raises(ValueError, match='git lfs pull'): read(path)
+
+
+def test_a_column_with_no_text_at_all_is_refused(file):
+    with pytest.raises(ValueError, match="'text' is empty in every row"):
+        labeled(file('a.csv', 'text,label\n,up\n,down\n'))
+
+
+@pytest.mark.parametrize(('content', 'message'), [
+    ('{"tokens": ["Ann", "ran"], "tags": ["PER", "O"]}\n' * 2, 'holds JSON records'),
+    ('The dog ran home\n\nA cat sat on it\n', 'a sentence on each line')])
+def test_other_formats_are_not_read_as_conll(file, content, message):
+    with pytest.raises(ValueError, match=message): fd.read_conll(file('a.txt', content))
+
+
+def test_conll_that_has_lost_its_blank_lines_is_pointed_out(file):
+    with pytest.warns(fd.DataWarning, match='2,000 words .* are one sentence'):
+        fd.read_conll(file('a.conll', 'so\tO\n.\tO\n' * 1000))
+
+
+@pytest.mark.parametrize('kind', ['zip', 'tar'])
+def test_an_archive_is_read_by_its_url_and_follows_the_rule(tmp_path, file, kind):
+    path = tmp_path / f'a.{kind}'
+
+    def pack(text):
+        with (zipfile.ZipFile if kind == 'zip' else tarfile.open)(path, 'w') as archive:
+            add = archive.write if kind == 'zip' else archive.add
+            add(file('train.csv', f'text,label\n{text},up\n'), 'data/train.csv')
+            add(file('test.csv', 'text,label\nsecret,up\n'), 'data/test.csv')
+
+    pack('one')
+    assert read(f'{kind}://data/test.csv::{path}') == ['secret']
+    for inside in '', 'data', 'data/*.csv':
+        assert labeled(f'{kind}://{inside}::{path}') == [('one', 'up')]
+    pack('another')
+    assert read(f'{kind}://data/train.csv::{path}') == ['another']
+
+
+def test_a_url_may_go_through_one_of_fsspecs_caches(tmp_path):
+    fsspec.filesystem('memory').pipe(f'{tmp_path}/a.jsonl', b'{"text": "one"}')
+    assert read(f'simplecache::memory://{tmp_path}/*.jsonl') == ['one']
+
+
+def test_a_damaged_id_does_not_make_the_ids_of_conll_u_its_words(file):
+    lines = [f'{i}\tso\t_\tADV' + '\t_' * 6 + '\n' for i in (1, 2, '3?', 4)]
+    with pytest.raises(ValueError, match=r"line 3: expected the number of a word, not '3\?'"):
+        fd.read_conll(file('a.conll', ''.join(lines)))
+    path = file('a.conllu', 'so\tADV\n')
+    with pytest.raises(ValueError, match='as word_column='): fd.read_conll(path)
+    assert fd.read_conll(path, word_column=0) == ([['so']], [['ADV']])

@@ -3,11 +3,14 @@
 import csv
 import json
 import random
+import re
 import resource
 import signal
+import struct
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -26,12 +29,22 @@ def mutated(data, rng):
     return data
 
 
+DTYPES = {1: 'u1', 2: 'i1', 3: '<i2', 4: '<i4', 5: '<i8', 8: '<u2'}
+
+
 def store(path):
+    "A store that opens has the rows that Megatron's layout gives its bytes"
     corpus = fd.Corpus.open(path.with_suffix(''))
-    assert corpus.tokens.tolist() == [token for row in corpus for token in row]
-    assert corpus.lens.sum() == corpus.n_tokens
-    assert corpus.docs[-1] == len(corpus)
-    if corpus.tok: assert isinstance(corpus.tok.decode(corpus.tokens), str)
+    rows = [row.tolist() for row in corpus]
+    index = path.with_suffix('.idx').read_bytes()
+    code, n_rows, n_edges = struct.unpack_from('<BQQ', index, 17)
+    lengths = struct.unpack_from(f'<{n_rows}i', index, 34)
+    starts = struct.unpack_from(f'<{n_rows}q', index, 34 + 4 * n_rows)
+    data = path.with_suffix('.bin').read_bytes()
+    assert rows == [np.frombuffer(data, DTYPES[code], length, start).tolist()
+                    for start, length in zip(starts, lengths)]
+    assert corpus.docs.tolist() == list(struct.unpack_from(f'<{n_edges}q', index, 34 + 12 * n_rows))
+    if corpus.tok: corpus.tok.decode(corpus.tokens)  # may only raise an error that names the store
     return corpus
 
 
@@ -39,15 +52,25 @@ def sealed_store(path): assert store(path).tokens.tolist() == [4, 5, 6, 7, 8, 9]
 
 
 def conll(path):
+    "Each word is on a line with its tag, in order, and every other line has a reason to be left out"
     words, tags = fd.read_conll(path)
-    assert [len(o) for o in words] == [len(o) for o in tags]
-    assert all(map(all, words + tags))
+    pairs = [pair for sentence in zip(words, tags) for pair in zip(*sentence)]
+    assert all(word and tag for word, tag in pairs)
+    for line in path.read_text(encoding='utf-8-sig').split('\n'):
+        is_range = re.match(r'\s*\d+[.-]\d+\s', line)
+        if is_range or not line.strip(): continue
+        if pairs and all(cell in line for cell in pairs[0]): pairs.pop(0)
+        else: assert re.match(r'\s|#|\S+ *\t *\t', line), line  # a comment, or a blank word
+    assert not pairs
 
 
 def vocabulary(path):
+    "No token is there twice, and none is made up"
     vocab = fd.Vocab.load(path)
-    assert [vocab[o] for o in vocab.itos] == list(range(len(vocab)))
-    assert vocab.summary()
+    assert len(set(vocab.itos)) == len(vocab)
+    text = path.read_text(encoding='utf-8-sig')
+    words = [word for word in vocab.itos if word.isalnum() and word.isascii()]
+    assert all(word in text.replace('"', '') for word in words) or '\\' in text
 
 
 def texts_in(path):
@@ -76,7 +99,10 @@ def records_in(text):
         text = text[end:].strip()
 
 
-def json_array(path): assert len(texts_in(path)) == len(json.loads(path.read_bytes()))
+def json_array(path):
+    texts = texts_in(path)
+    assert texts == [value for record in json.loads(path.read_bytes())
+                     for key, value in record.items() if key.strip().lower() == 'text']
 
 
 CASES = {'bare.idx': store, 'a.idx': sealed_store, 'a.json': sealed_store, 'a.conll': conll,
@@ -84,7 +110,7 @@ CASES = {'bare.idx': store, 'a.idx': sealed_store, 'a.json': sealed_store, 'a.co
          'a.jsonl': json_lines, 'array.json': json_array}
 FILES = {
     'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n',
-    'a.conllu': '# text = im\n' + ''.join(f'{i}\tim' + '\t_' * 8 + '\n' for i in ('1-2', 1, 2)),
+    'a.conllu': '# text = im\n' + ''.join(f'{i}\tw{i}\t_\tT{i}' + '\t_' * 6 + '\n' for i in ('1-2', 1, 2)),
     'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
     'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
     'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n',

@@ -86,6 +86,7 @@ def test_a_glob_or_a_list_over_the_splits_is_read_as_its_splits(tmp_path, ext):
     'newsTrain newsValid newsTest', 'train evaluation heldout', 'train newsdev2013 newstest2014',
     'train_small valid test', 'train devel held-out', 'train dev devtest', 'train val tst2013',
     'src-train src-val src-test', 'train-clean-100/a dev-clean/a test-other/a',
+    'train validate tests', 'train dev unseen',
     'wnut17train emerging.dev emerging.test', 'train val test_2016_flickr'])
 def test_the_names_that_data_sets_use_are_known(tmp_path, names):
     write(tmp_path, '.txt', **dict(zip('ABC', names.split())))

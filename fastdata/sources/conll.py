@@ -121,10 +121,22 @@ def _comments(lines: _Lines, fits: np.ndarray) -> np.ndarray:
 def _is_header(cells: list[str]) -> bool:
     return any(map(_WORDS.fullmatch, cells)) and any(map(_TAGS.fullmatch, cells))
 
-def _are_places(cells: pa.Array, least: int) -> bool:
+def _is_place(cells: pa.Array) -> np.ndarray:
+    return _mask(pc.match_substring_regex(cells, r'^\d[\d.-]*$'))
+
+def _are_places(cells: pa.Array) -> bool:
     "Whether `cells` count the words of their sentences"
-    if len(cells) < least or not re.fullmatch(r'[01](-\d+|\.\d+)?', cells[0].as_py()): return False
-    return pc.all(pc.match_substring_regex(cells, r'^\d[\d.-]*$')).as_py()
+    if len(cells) < 2 or not re.fullmatch(r'[01](-\d+|\.\d+)?', cells[0].as_py()): return False
+    return bool(_is_place(cells).all())
+
+def _has_ids(lines: _Lines, is_word: np.ndarray) -> bool:
+    "Whether the lines of a file that could be CoNLL-U start with IDs. If most do, all must."
+    is_id = _is_place(lines.column(0, is_word))
+    if 2 * np.count_nonzero(is_id) <= len(is_id): return False
+    for line in np.flatnonzero(is_word)[~is_id][:1]:
+        raise ValueError(f'{lines.path}, line {line + 1}: expected the number of a word, '
+                         f'not {lines.row(line)[0]!r:.60}')
+    return True
 
 # %% ../../nbs/sources/11_conll.ipynb #bbe3c3ab
 def _position(column: int | str, names: list[str], path: str) -> int:
@@ -201,7 +213,11 @@ def _sentences(file: TextFile, columns: ConllColumns) -> list[pa.Array]:
             names = lines.row(line)
             is_word[line] = False
     is_universal = bool(declared) or width == len(_CONLL_U)
-    is_numbered = _are_places(lines.column(0, is_word & fits), least=1 if is_universal else 2)
+    if is_universal: is_numbered = _has_ids(lines, is_word & fits)
+    else: is_numbered = _are_places(lines.column(0, is_word & fits))
+    if file.suffix == '.conllu' and not (is_numbered or names) and columns.word_column == 'auto':
+        raise ValueError(f'{file.path} is named as CoNLL-U, but its lines are not ten columns that '
+                         'start with a number. Give the position of its words as word_column=')
     if is_numbered and is_universal:
         names = names or _CONLL_U
         is_extra = pc.match_substring_regex(lines.column(0, is_word), r'^\d+[.-]\d+$')
