@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fastdata import ByteTextTokenizer, Corpus, LMDataset
-from fastdata.corpus.bounds import Bounds
+from fastdata.corpus.bounds import Bounds, Section
 from fastdata.corpus.megatron import Piece
 
 documents = st.lists(st.lists(st.lists(st.integers(0, 70_000), max_size=5), max_size=3), min_size=2, max_size=8)
@@ -66,7 +66,7 @@ def test_ids_come_back_exactly_or_are_refused(tmp_path, ids, dtype):
 
 def test_offsets_are_64_bit_whatever_the_lengths_are():
     sizes = np.full(3, 2**30, np.int32)
-    bounds = Bounds(np.arange(3) * 2**31, 3 * 2**31, 0, 3 * 2**30, 1, sizes, 'a.idx')
+    bounds = Bounds.over([Section(np.arange(3) * 2**31, 3 * 2**31, 'a.idx', 1, sizes)])
     assert bounds.edges().tolist() == [0, 2**30, 2**31, 3 * 2**30]
 
 

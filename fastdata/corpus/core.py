@@ -8,27 +8,35 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import ArrayLike, DTypeLike
-from xxhash import xxh3_64
 
 import fastdata
 from ..common.arrays import as_array, concatenated, edges_of, frozen, integers, ranges
 from ..common.checks import choice, row_number
 from ..common.dealing import Shares, cut_points, dealt
 from ..common.saving import Saved, public
-from ..common.store_paths import store_prefix
-from .bounds import Bounds, Spans, Stream
-from .megatron import Piece, narrowed, token_dtype
-from .store import Stored, open_store, write_store
+from ..common.store_paths import Location, location, prefix_of
+from .bounds import Bounds, Spans
+from .catalog import Catalog, as_table, blank_rows, common_facts, joined_tables
+from .duplicates import distinct_documents
+from .manifest import Manifest, joined, open_parts
+from .megatron import Piece, checked_alike, narrowed, token_dtype
+from .opening import Opened, Where, open_all
+from .store import Stored, write_store
+from .stream import Stream, digest_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # %% auto #0
-__all__ = ['SplitBy', 'Corpus', 'restore_tokenizer', 'stored_corpus', 'shared_tokenizer']
+__all__ = ['SplitBy', 'Corpus', 'restore_tokenizer', 'stored_corpus', 'folder_corpus', 'shared_tokenizer']
 
 # %% ../../nbs/corpus/03_core.ipynb #91a56a6c
 _TOKENS_AT_ONCE = 2**17
@@ -71,7 +79,9 @@ def _join_pieces(pieces: Iterable[Piece], dtype: np.dtype, room: int) -> Piece:
     overflow: list[np.ndarray] = []
     lens = [np.empty(0, np.int64)]
     opens = [np.empty(0, np.int64)]
-    for piece in pieces:
+    masks = []
+    tables = []
+    for piece in checked_alike(pieces):
         tokens = narrowed(piece.tokens, dtype)
         if overflow or n_tokens + len(tokens) > room:
             overflow.append(tokens)
@@ -81,21 +91,45 @@ def _join_pieces(pieces: Iterable[Piece], dtype: np.dtype, room: int) -> Piece:
         lens.append(piece.lens)
         opens.append(piece.doc_starts(n_sequences))
         n_sequences += len(piece.lens)
+        if piece.scored is not None: masks.append(piece.scored)
+        if piece.meta is not None: tables.append(piece.meta)
     parts = [part for part in (flat[:n_tokens], *overflow) if len(part)] or [flat[:0]]
-    joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    return Piece(joined, np.concatenate(lens), np.concatenate(opens))
+    tokens = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return Piece(tokens, np.concatenate(lens), np.concatenate(opens),
+                 np.concatenate(masks) if masks else None, joined_tables(tables) if tables else None)
+
+def _padded(piece: Piece, with_mask: bool, with_meta: bool) -> Piece:
+    "`piece`, with every token scored and with empty rows, where others have a mask or columns"
+    if with_mask and piece.scored is None:
+        piece = piece._replace(scored=np.ones(len(piece.tokens), bool))
+    if with_meta and piece.meta is None:
+        piece = piece._replace(meta=blank_rows(len(piece.doc_starts(0))))
+    return piece
+
+def _as_mask(scored: ArrayLike | None, n_tokens: int) -> np.ndarray | None:
+    if scored is None: return None
+    mask = as_array(scored)
+    if mask.shape != (n_tokens,):
+        raise ValueError(f'scored has {mask.size:,} entries, and there are {n_tokens:,} tokens')
+    return mask.astype(bool, copy=False).view(np.uint8)
 
 # %% ../../nbs/corpus/03_core.ipynb #a9e4fbdb
 class _Origin(NamedTuple):
-    "How to make a corpus again from its store"
-    prefix: str
-    seal: str
-    own_tok: fastdata.Tokenizer | None  # The tokenizer that the store gives back, if we hold that one
-    steps: tuple[dict, ...] = ()  # The arguments of `Corpus._view` or `Corpus._take`, in order
+    "How to make a corpus again from its files"
+    opened: Opened
+    own_tok: fastdata.Tokenizer | None  # The tokenizer that the files give back, if we hold that one
+    steps: tuple[dict, ...] = ()  # The arguments of `_view`, `_take` or `select`, in order
+
+class _Contents(NamedTuple):
+    "All that a corpus is, apart from its tokenizer"
+    stream: Stream
+    seqs: Bounds
+    docs: Bounds | None  # None: a document for each sequence
+    catalog: Catalog
+    origin: _Origin | None = None
 
 SplitBy = Literal['documents', 'tokens']
 _ROWS_AT_ONCE = 2**12
-_FULLY_HASHED = 2**27  # tokens
 
 # %% ../../nbs/corpus/03_core.ipynb #fc0e5850
 @public
@@ -107,26 +141,27 @@ class Corpus(Saved):
         offsets: ArrayLike,  # Where each sequence starts, then where the last one ends
         docs: ArrayLike | None = None,  # Each document's first sequence, then their number
         tok: fastdata.Tokenizer | None = None,  # The tokenizer that made the ids
+        scored: ArrayLike | None = None,  # For each token, whether it is a target
+        meta: pd.DataFrame | pa.Table | None = None,  # Columns to keep, with a row for each document
+        about: dict | None = None,  # What the corpus is, in plain values
     ):
         flat = integers(tokens, 'tokens')
         storable = np.int64 if flat.dtype in (np.uint32, np.uint64) else flat.dtype
+        stream = Stream.of(narrowed(flat, storable), _as_mask(scored, len(flat)))
         seqs = _checked_bounds(offsets, len(flat), 'offsets')
         documents = None if docs is None else _checked_bounds(docs, len(seqs), 'docs')
-        self._hold(Stream.of(narrowed(flat, storable)), seqs, documents, tok, origin=None)
+        catalog = Catalog.of(len(seqs if documents is None else documents), as_table(meta), about)
+        self._hold(_Contents(stream, seqs, documents, catalog), tok)
 
-    def _hold(self, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: fastdata.Tokenizer | None,
-              origin: _Origin | None) -> None:
-        self._stream = stream
-        self._seqs = seqs
-        self._docs = docs  # None: a document for each sequence
+    def _hold(self, contents: _Contents, tok: fastdata.Tokenizer | None) -> None:
+        self._contents = contents
+        self._stream, self._seqs, self._docs, self._catalog, self._origin = contents
         self.tok: Any = tok
-        self._origin = origin
 
     @classmethod
-    def _of(cls, stream: Stream, seqs: Bounds, docs: Bounds | None, tok: fastdata.Tokenizer | None,
-            origin: _Origin | None) -> Corpus:
+    def _of(cls, contents: _Contents, tok: fastdata.Tokenizer | None) -> Corpus:
         corpus = cls.__new__(cls)
-        corpus._hold(stream, seqs, docs, tok, origin)
+        corpus._hold(contents, tok)
         return corpus
 
     # Making one
@@ -141,35 +176,48 @@ class Corpus(Saved):
     @classmethod
     def from_pieces(cls, pieces: Iterable[Piece], dtype: np.dtype, tok: fastdata.Tokenizer | None,
                     out: str | os.PathLike | None = None, key: str | None = None,
-                    overwrite: bool = False, room: int = 0) -> Corpus:
+                    overwrite: bool = False, room: int = 0, about: dict | None = None) -> Corpus:
         "Stream `pieces` into a store at `out`, or join them in memory, in `room` tokens if they fit"
         if out is not None:
-            prefix = store_prefix(out)
+            if os.fspath(out).endswith('/'):
+                raise ValueError(f"A store has a prefix, such as '{out}tokens', and is not a folder")
+            prefix = prefix_of(out)
             description = tok.describe() if tok else None
-            stored = write_store(prefix, pieces, dtype, description, key, overwrite)
+            stored = write_store(prefix, pieces, dtype, description, key, overwrite, about)
             return stored_corpus(prefix, stored, tok)
-        joined = _join_pieces(pieces, dtype, room)
-        doc_starts = joined.doc_starts(0)
+        whole = _join_pieces(pieces, dtype, room)
+        doc_starts = whole.doc_starts(0)
         docs = None
-        if len(doc_starts) != len(joined.lens):
-            docs = Bounds.of(np.append(doc_starts, len(joined.lens)))
-        return cls._of(Stream.of(joined.tokens), Bounds.of(edges_of(joined.lens)), docs, tok, None)
+        if len(doc_starts) != len(whole.lens) or (np.diff(doc_starts) != 1).any():
+            docs = Bounds.of(np.append(doc_starts, len(whole.lens)))
+        stream = Stream.of(whole.tokens, _as_mask(whole.scored, len(whole.tokens)))
+        catalog = Catalog.of(len(doc_starts), whole.meta, about)
+        return cls._of(_Contents(stream, Bounds.of(edges_of(whole.lens)), docs, catalog), tok)
 
     @classmethod
-    def open(cls, prefix: str | os.PathLike, tok: fastdata.Tokenizer | None = None) -> Corpus:
-        "Memory-map a store, ours or Megatron's. `tok` replaces the tokenizer saved with it."
-        return stored_corpus(store_prefix(prefix), open_store(store_prefix(prefix)), tok)
+    def open(
+        cls,
+        where: Where,  # A store's prefix, a folder, a glob, a file of bare tokens, or a list of these
+        tok: fastdata.Tokenizer | None = None,  # Replaces the tokenizer that was saved
+        dtype: DTypeLike | None = None,  # The type of the tokens in a file that does not say
+    ) -> Corpus:
+        "Stores, ours or Megatron's, on a disk or at URLs, as one corpus. Nothing is copied."
+        return _opened_corpus(open_all(where, dtype), tok)
 
     @classmethod
     def concat(cls, corpora: Iterable[Corpus | str | os.PathLike],
                out: str | os.PathLike | None = None, overwrite: bool = False) -> Corpus:
-        "Join corpora or stores that share a tokenizer, in memory or into a store at `out`"
+        "Copy corpora or stores that share a tokenizer into one, in memory or in a store at `out`"
         parts = [part if isinstance(part, Corpus) else cls.open(part) for part in corpora]
         if not parts: raise ValueError('There are no corpora to join')
         tok = shared_tokenizer(part.tok for part in parts)
         dtype = np.result_type(*(part.dtype for part in parts))
+        with_mask = any(part.has_mask for part in parts)
+        with_meta = any(part._catalog.has_columns for part in parts)
         pieces = chain.from_iterable(part.pieces() for part in parts)
-        return cls.from_pieces(pieces, dtype, tok, out, overwrite=overwrite)
+        return cls.from_pieces((_padded(piece, with_mask, with_meta) for piece in pieces),
+                               np.dtype(np.int32) if dtype == np.uint32 else dtype, tok, out,
+                               overwrite=overwrite, about=common_facts([part.about for part in parts]))
 
     def save(self, prefix: str | os.PathLike, overwrite: bool = False) -> Corpus:
         "Write a store and return it, opened. Files that we did not write need `overwrite`."
@@ -184,7 +232,12 @@ class Corpus(Saved):
                 f'{self.n_tokens:,} {self.dtype} tokens)')
 
     @property
-    def dtype(self) -> np.dtype: return self._stream.flat.dtype
+    def dtype(self) -> np.dtype: return self._stream.dtype
+
+    @property
+    def is_remote(self) -> bool:
+        "Whether any of the tokens are in object storage"
+        return self._stream.chain.is_remote
 
     @property
     def n_tokens(self) -> int: return self._seqs.total
@@ -210,16 +263,35 @@ class Corpus(Saved):
     @cached_property
     def vocab_size(self) -> int:
         "The tokenizer's number of ids; without one, the highest id plus 1"
-        return self.tok.vocab_size if self.tok else int(self.tokens.max(initial=0)) + 1
+        if self.tok: return self.tok.vocab_size
+        edges = [*range(0, self.n_tokens, 2**23), self.n_tokens]
+        return max((int(self.stream(*ends).max()) for ends in pairwise(edges)), default=0) + 1
 
     def spans(self, rows: np.ndarray) -> Spans:
         "The position in the stream and the length of each of the sequences `rows`"
         return self._seqs.spans(rows)
 
-    def document_spans(self) -> Spans:
-        "The position in the stream and the length of every document"
-        edges = self.offsets if self._docs is None else self.offsets[self.docs]
-        return Spans(edges[:-1].copy(), np.diff(edges))
+    def document_rows(self, docs: np.ndarray) -> Spans:
+        "The first sequence and the number of sequences of each of the documents `docs`"
+        if self._docs is not None: return self._docs.spans(docs)
+        self._seqs.check(docs)
+        return Spans(docs.astype(np.int64), np.ones(len(docs), np.int64))
+
+    def document_spans(self, docs: np.ndarray | None = None) -> Spans:
+        "The position in the stream and the length of each of the documents `docs`, or of all"
+        if docs is None:
+            edges = self.offsets if self._docs is None else self.offsets[self.docs]
+            return Spans(edges[:-1].copy(), np.diff(edges))
+        if self._docs is None: return self.spans(docs)
+        firsts, counts = self._docs.spans(docs)
+        if (counts == 1).all(): return self.spans(firsts)
+        starts = self._seqs.starts(firsts)
+        return Spans(starts, self._seqs.starts(firsts + counts) - starts)
+
+    def documents_holding(self, positions: np.ndarray) -> np.ndarray:
+        "The document in which each of `positions` of the stream lies"
+        rows = self._seqs.holding(positions)
+        return rows if self._docs is None else self._docs.holding(rows)
 
     def sequence_start(self, position: int) -> int:
         "The first position at or after `position` where a sequence starts, or else the end"
@@ -236,7 +308,7 @@ class Corpus(Saved):
 
     @property
     def tokens(self) -> np.ndarray:
-        "All ids end to end: a view, unless the sequences were reordered"
+        "All ids end to end: a view if they lie together in memory or in one file, or else a copy"
         return self.stream(0, self.n_tokens)
 
     def stream(self, start: int, stop: int) -> np.ndarray:
@@ -246,8 +318,7 @@ class Corpus(Saved):
     def read_into(self, out: np.ndarray, starts: np.ndarray, lengths: np.ndarray,
                   places: np.ndarray) -> None:
         "Copy `lengths[k]` tokens from position `starts[k]` to `places[k]` of `out`, counted flat"
-        if not out.flags.c_contiguous: raise ValueError('out must be one block of memory')
-        self._stream.read_into(out.ravel(), starts, lengths, places)
+        self._stream.read_into(_flat(out), starts, lengths, places)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for first in range(0, len(self), _ROWS_AT_ONCE):
@@ -261,30 +332,74 @@ class Corpus(Saved):
             start = self._seqs.start(first)
             stop = min(first + rows, self._seqs.find(start + tokens))
             opens = None
+            docs = np.arange(first, stop)
             if self._docs is not None:
                 stop_doc = self.n_docs if stop == len(self) else self._docs.find(stop)
-                opens = self._docs.spans(np.arange(self._docs.find(first), stop_doc)).starts - first
+                docs = np.arange(self._docs.find(first), stop_doc)
+                opens = self._docs.spans(docs).starts - first
             lens = self.spans(np.arange(first, stop)).lengths
-            yield Piece(self.stream(start, self._seqs.start(stop)), lens, opens)
+            end = self._seqs.start(stop)
+            scored = None if self._mask is None else self._mask.read(start, end) != 0
+            yield Piece(self.stream(start, end), lens, opens, scored, self._catalog.rows(docs))
             first = stop
 
     @cached_property
     def digest(self) -> str:
-        "A hash of the contents. Past 2**27 tokens it hashes 256 samples, so it is always quick."
-        digest = xxh3_64(b'%d %d %d' % (len(self), self.n_docs, self.n_tokens))
-        sampled = self.n_tokens > _FULLY_HASHED
-        step = self.n_tokens // 256 if sampled else 2**20
-        size = 256 if sampled else step
-        for start in range(0, self.n_tokens, step):
-            digest.update(self.stream(start, min(start + size, self.n_tokens)).data)
-        indexes = [self._seqs]
-        if self._docs and self.n_docs != len(self):
-            indexes.append(self._docs)
-        for bounds in indexes:
-            spans = bounds.spans(np.arange(0, len(bounds), len(bounds) // 64 + 1 if sampled else 1))
-            digest.update(spans.starts.data)
-            digest.update(spans.lengths.data)
-        return digest.hexdigest()
+        "A hash of the tokens, the mask and the boundaries, however they are stored"
+        if self._origin and self._origin.opened.digest and not self._origin.steps:
+            return self._origin.opened.digest
+        return digest_of(self._stream, self._seqs, self._docs)
+
+    # Which tokens are scored
+
+    @cached_property
+    def _mask(self) -> Stream | None: return self._stream.mask
+
+    @property
+    def has_mask(self) -> bool:
+        "Whether the corpus says which of its tokens are targets"
+        return self._mask is not None
+
+    @property
+    def scored(self) -> np.ndarray | None:
+        "For each of `tokens`, whether it is a target. None if there is no mask."
+        return None if self._mask is None else self._mask.read(0, self.n_tokens) != 0
+
+    def read_mask_into(self, out: np.ndarray, starts: np.ndarray, lengths: np.ndarray,
+                       places: np.ndarray) -> None:
+        "As `read_into`, with 1 for each token that is a target and 0 for the others"
+        if self._mask is None: raise ValueError('This corpus has no mask of scored tokens')
+        self._mask.read_into(_flat(out), starts, lengths, places)
+
+    # Facts about it and its documents
+
+    @property
+    def about(self) -> dict:
+        "What the corpus is, as its maker recorded it. It is empty if the corpus cannot say."
+        return dict(self._catalog.about)
+
+    def with_about(self, about: dict) -> Corpus:
+        "The same corpus, said to be `about`"
+        catalog = replace(self._catalog, about=dict(about))
+        return self._of(self._contents._replace(catalog=catalog), self.tok)
+
+    @property
+    def columns(self) -> list[str]:
+        "The names of the kept columns"
+        return self._catalog.schema().names
+
+    @property
+    def meta(self) -> pd.DataFrame:
+        "The kept columns, with a row for each document"
+        return self._catalog.frame(np.arange(self.n_docs))
+
+    def original_numbers(self, docs: ArrayLike) -> np.ndarray:
+        "The numbers that `docs` had in the corpus that was opened or made, before any split"
+        return self._catalog.original_numbers(_picked(docs, self.n_docs))
+
+    def trace(self, docs: ArrayLike) -> pd.DataFrame:
+        "For each of `docs`: its original number, the store that holds it, and its kept columns"
+        return self._catalog.trace(_picked(docs, self.n_docs))
 
     # Parts that share its tokens
 
@@ -331,30 +446,44 @@ class Corpus(Saved):
         numbers = _picked(docs, self.n_docs)
         if self._docs is None: return self._take(numbers)
         firsts, counts = self._docs.spans(numbers)
-        return self._take(ranges(firsts, counts), edges_of(counts))
+        return self._gathered(ranges(firsts, counts), edges_of(counts),
+                              self._catalog.picked(numbers), select=numbers)
+
+    def unique(self) -> Corpus:
+        "The first of each set of documents that have the same tokens"
+        return self.select(distinct_documents(self))
 
     def with_tok(self, tok: fastdata.Tokenizer | None) -> Corpus:
         "The same tokens, to be read with `tok`"
-        if tok is self.tok: return self
-        return self._of(self._stream, self._seqs, self._docs, tok, self._origin)
+        return self if tok is self.tok else self._of(self._contents, tok)
 
     def _documents(self, docs: range) -> Corpus:
         rows = docs if self._docs is None else self._docs.extent(docs)
         return self._view(rows, self._seqs.extent(rows), docs)
 
     def _view(self, rows: range, positions: range, docs: range | None = None) -> Corpus:
-        doc_bounds = None
-        if self._docs is not None:
-            doc_bounds = self._docs.view(self._docs.cover(rows) if docs is None else docs, rows)
         origin = self._origin_after(rows=rows, positions=positions, docs=docs)
-        return self._of(self._stream.cut(positions), self._seqs.view(rows, positions), doc_bounds,
-                        self.tok, origin)
+        doc_bounds = None
+        if self._docs is None:
+            docs = rows
+        else:
+            docs = self._docs.cover(rows) if docs is None else docs
+            doc_bounds = self._docs.view(docs, rows)
+        return self._of(_Contents(self._stream.cut(positions), self._seqs.view(rows, positions),
+                                  doc_bounds, self._catalog.picked(docs), origin), self.tok)
 
     def _take(self, rows: np.ndarray, docs: np.ndarray | None = None) -> Corpus:
+        "The sequences `rows`. Each is a document, unless `docs` groups them."
+        firsts = rows if docs is None else np.append(rows, 0)[docs[:-1]]
+        catalog = self._catalog.picked(firsts, within=self._docs)
+        return self._gathered(rows, docs, catalog, rows=rows, docs=docs)
+
+    def _gathered(self, rows: np.ndarray, docs: np.ndarray | None, catalog: Catalog, /,
+                  **step: object) -> Corpus:
         stream = self._stream.take(self.spans(rows))
         doc_bounds = None if docs is None else Bounds.of(docs)
-        origin = self._origin_after(rows=rows, docs=docs)
-        return self._of(stream, Bounds.of(stream.run_edges), doc_bounds, self.tok, origin)
+        return self._of(_Contents(stream, Bounds.of(stream.run_edges), doc_bounds, catalog,
+                                  self._origin_after(**step)), self.tok)
 
     # Pickling
 
@@ -365,24 +494,33 @@ class Corpus(Saved):
     def saved_values(self) -> dict[str, Any]:
         if self._origin is None:
             docs = None if self._docs is None else self.docs
-            return dict(tokens=self.tokens, offsets=self.offsets, docs=docs, tok=self.tok)
-        values = dict(prefix=self._origin.prefix, seal=self._origin.seal, steps=self._origin.steps)
-        store_has_tok = self.tok is not None and self.tok is self._origin.own_tok
+            values = dict(tokens=self.tokens, offsets=self.offsets, docs=docs, tok=self.tok)
+            if self.has_mask: values['scored'] = self.scored
+            return values | self._catalog.saved_values(self.n_docs)
+        opened, own_tok, steps = self._origin
+        values = opened.saved_values() | dict(steps=steps, about=self.about)
+        store_has_tok = self.tok is not None and self.tok is own_tok
         return values if store_has_tok else values | dict(tok=self.tok)
 
     def restore(self, values: dict[str, Any]) -> None:
-        if 'prefix' not in values: return super().restore(values)
-        prefix = Path(values['prefix'])
-        stored = open_store(prefix)
-        if stored.seal != values['seal']:
-            raise ValueError(f'The store at {prefix} has been replaced since it was opened')
-        corpus = stored_corpus(prefix, stored, values.get('tok'))
+        if 'prefix' not in values:
+            Corpus.__init__(self, values['tokens'], values['offsets'], values['docs'],
+                            scored=values.get('scored'))
+            catalog = Catalog.restored(self.n_docs, values)
+            return self._hold(self._contents._replace(catalog=catalog), values['tok'])
+        corpus = _opened_corpus(Opened.restored(values), values.get('tok'))
         for step in values['steps']:
-            corpus = corpus._view(**step) if 'positions' in step else corpus._take(**step)
-        tok = values.get('tok', corpus.tok)
-        self._hold(corpus._stream, corpus._seqs, corpus._docs, tok, corpus._origin)
+            if 'select' in step: corpus = corpus.select(step['select'])
+            elif 'positions' in step: corpus = corpus._view(**step)
+            else: corpus = corpus._take(**step)
+        corpus = corpus.with_about(values.get('about', corpus.about))
+        self._hold(corpus._contents, values.get('tok', corpus.tok))
 
 # %% ../../nbs/corpus/03_core.ipynb #584d1cb0
+def _flat(out: np.ndarray) -> np.ndarray:
+    if not out.flags.c_contiguous: raise ValueError('out must be one block of memory')
+    return out.ravel()
+
 def _picked(key: ArrayLike, n: int) -> np.ndarray:
     "The numbers below `n` that a mask or a list of numbers picks"
     picks = as_array(key)
@@ -410,16 +548,29 @@ def restore_tokenizer(description: Any, where: str) -> fastdata.Tokenizer | None
     except (AttributeError, LookupError, TypeError, ValueError) as e:
         raise ValueError(f'The tokenizer in {where} cannot be restored ({e}): pass it as tok=') from e
 
-def stored_corpus(prefix: Path, stored: Stored, tok: fastdata.Tokenizer | None) -> Corpus:
-    "The store that was opened from `prefix`, with `tok` or else its own tokenizer"
-    description = stored.meta.get('tokenizer')
+def _opened_corpus(opened: Opened, tok: fastdata.Tokenizer | None) -> Corpus:
+    "What was opened, with `tok` or else its own tokenizer"
+    described = opened.tokenizers()
+    if tok is None or len(described) > 1:
+        own_tok = shared_tokenizer(restore_tokenizer(*each) for each in described)
     if tok is None:
-        tok = own_tok = restore_tokenizer(description, f'{prefix}.json')
+        tok = own_tok
     else:
-        restorable = type(tok).__name__ in _STORABLE_TOKENIZERS and tok.describe() == description
-        own_tok = tok if restorable else None
-    origin = _Origin(str(prefix), stored.seal, own_tok)
-    return Corpus._of(Stream.of(stored.tokens), stored.seqs, stored.docs, tok, origin)
+        opened.check_ids(tok.vocab_size)
+        is_storable = bool(described) and type(tok).__name__ in _STORABLE_TOKENIZERS
+        own_tok = tok if is_storable and tok.describe() == described[0][0] else None
+    stream, seqs, docs = joined(opened.stores)
+    return Corpus._of(_Contents(stream, seqs, docs, opened.catalog(), _Origin(opened, own_tok)), tok)
+
+def stored_corpus(prefix: Location, stored: Stored, tok: fastdata.Tokenizer | None) -> Corpus:
+    "The store that was opened from `prefix`, with `tok` or else its own tokenizer"
+    return _opened_corpus(Opened(str(prefix), [stored]), tok)
+
+def folder_corpus(folder: str | os.PathLike, manifest: Manifest,
+                  tok: fastdata.Tokenizer | None) -> Corpus:
+    "The parts of `folder` that its `manifest` lists, with `tok` or else their own tokenizer"
+    where = location(folder)
+    return _opened_corpus(Opened(f'{where}/', open_parts(where, manifest), manifest.digest), tok)
 
 def shared_tokenizer(toks: Iterable[fastdata.Tokenizer | None]) -> fastdata.Tokenizer | None:
     "The first tokenizer among `toks`, after checking that the others give ids the same meanings"
