@@ -386,3 +386,14 @@ def test_a_damaged_id_does_not_make_the_ids_of_conll_u_its_words(file):
     path = file('a.conllu', 'so\tADV\n')
     with pytest.raises(ValueError, match='as word_column='): fd.read_conll(path)
     assert fd.read_conll(path, word_column=0) == ([['so']], [['ADV']])
+
+
+def test_a_page_that_only_starts_like_json_is_text(file):
+    page = '[{\n  "key": 0x2\n}]\nThat is what the tool prints.\n'
+    assert read(file('a.txt', page), unit='file') == [page]
+
+
+def test_a_quoted_tsv_may_have_a_cell_that_looks_like_rows(tmp_path):
+    texts = ['one\ntwo', 'a table:\n1\t2', 'three\nfour']
+    pd.DataFrame({'text': texts}).to_csv(tmp_path / 'a.tsv', sep='\t')
+    assert read(tmp_path / 'a.tsv') == texts

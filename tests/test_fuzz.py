@@ -110,7 +110,8 @@ CASES = {'bare.idx': store, 'a.idx': sealed_store, 'a.json': sealed_store, 'a.co
          'a.jsonl': json_lines, 'array.json': json_array}
 FILES = {
     'a.conll': 'Ann\tPER\nran\tO\n\nSo\tO\n',
-    'a.conllu': '# text = im\n' + ''.join(f'{i}\tw{i}\t_\tT{i}' + '\t_' * 6 + '\n' for i in ('1-2', 1, 2)),
+    'a.conllu': '# text = im\n' + ''.join(line + '\t_' * 6 + '\n' for line in (
+        '1-2\tim\t_\t_', '1\tin\t_\tADP', '2\tdem\t_\tDET')),
     'counts.txt': 'token,count\nthe,9\n",",7\ncat,2\n',
     'a.csv': 'id,text\n1,"a,\nb"\n2,c\n',
     'a.jsonl': '{"text": "a"}\n{"text": "b", "n": [1]}\n',

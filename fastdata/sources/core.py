@@ -33,6 +33,7 @@ from fastdata.sources.records import (
     json_records,
     looks_like_json,
     not_text,
+    only_starts_like_json,
     parquet_columns,
     parquet_names,
 )
@@ -169,7 +170,9 @@ _LFS_POINTER = b'version https://git-lfs.github.com/spec/'
 
 def _refuse_lookalikes(file: TextFile, top: bytes) -> None:
     "Refuse a file that is named as plain text, and whose `top` shows that it is none"
-    if looks_like_json(top): raise ValueError(f'{file.path} {_ASK_FOR_JSON}')
+    if looks_like_json(top):
+        is_prose = file.small and only_starts_like_json(top.decode(errors='replace'))
+        if not is_prose: raise ValueError(f'{file.path} {_ASK_FOR_JSON}')
     if top.startswith(_LFS_POINTER):
         raise ValueError(f'{file.path} only points to data in Git LFS: run git lfs pull')
 

@@ -158,6 +158,16 @@ def _after_last_record(data: bytes, start: int, layout: Layout) -> int:
     return end + 1
 
 # %% ../../nbs/sources/06_delimited.ipynb #cbf4c7fb
+@kernel
+def _hold(data: np.ndarray, opens: np.ndarray, closes: np.ndarray, byte: int) -> np.ndarray:
+    "Which cells have `byte` in them"
+    found = np.zeros(len(opens), np.bool_)
+    for i in range(len(opens)):
+        at = opens[i]
+        while at < closes[i] and data[at] != byte: at += 1
+        found[i] = at < closes[i]
+    return found
+
 def _looks_like_rows(data: bytes, opens: int, closes: int, layout: Layout) -> bool:
     "Whether the lines that a quoted cell spans could each be a row"
     start = data.rfind(b'\n', 0, opens) + 1
@@ -171,19 +181,17 @@ def _looks_like_rows(data: bytes, opens: int, closes: int, layout: Layout) -> bo
 def _swallowed_rows(block: memoryview, quotes: _Quotes, layout: Layout) -> tuple[int, int] | None:
     "Where the first cell that seems to have swallowed rows opens and closes"
     if layout.quoted or len(layout.names) == 1 or not len(quotes.opens): return None
-
-    def cells_holding(byte: int) -> np.ndarray:
-        places = np.flatnonzero(np.frombuffer(block, np.uint8) == byte)
-        return places.searchsorted(quotes.opens) < places.searchsorted(quotes.closes)
-
-    is_tabbed = layout.delimiter == '\t'
-    is_suspect = cells_holding(LINE_FEED)
-    if not is_suspect.any(): return None
-    if is_tabbed: is_suspect &= cells_holding(ord('\t'))
+    array = np.frombuffer(block, np.uint8)
+    spans_lines = _hold(array, *quotes, LINE_FEED)
+    opens = quotes.opens[spans_lines]
+    closes = quotes.closes[spans_lines]
+    enough = len(opens) / 2 if layout.delimiter == '\t' else len(opens)
+    may_be = _hold(array, opens, closes, ord(layout.delimiter))
+    if not len(opens) or np.count_nonzero(may_be) < enough: return None
     data = bytes(block)
-    cells = list(zip(quotes.opens[is_suspect], quotes.closes[is_suspect]))
-    if is_tabbed: return next((o for o in cells if _looks_like_rows(data, *o, layout)), None)
-    return cells[0] if all(_looks_like_rows(data, *cell, layout) for cell in cells) else None
+    cells = [cell for cell in zip(opens[may_be], closes[may_be])
+             if _looks_like_rows(data, *cell, layout)]
+    return cells[0] if len(cells) >= enough else None
 
 def _check_quotes(file: TextFile, at: int, block: memoryview, layout: Layout) -> None:
     data = np.frombuffer(block, np.uint8)

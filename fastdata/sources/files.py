@@ -25,15 +25,32 @@ from typing import Any, BinaryIO, Literal, TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from ..common.arrays import ceil_div
+from ..common.kernels import kernel
 from ..common.strings import as_strings, pack
 
 # %% ../../nbs/sources/00_files.ipynb #7366c684
 LINE_FEED = ord('\n')
 _RETURN = ord('\r')
 
+@kernel
+def _after_set_bits(words: np.ndarray, out: np.ndarray) -> None:
+    n = 0
+    for i, word in enumerate(words):
+        while word:
+            rest = word & (word - np.uint64(1))  # the word without its lowest bit
+            exponent = np.float64(word ^ rest).view(np.int64) >> 52
+            out[n] = 64 * i + (exponent - 1023) + 1
+            n += 1
+            word = rest
+
 def line_ends(data: np.ndarray) -> np.ndarray:
-    "The position after each line feed"
-    return np.flatnonzero(data == LINE_FEED) + 1
+    "The position after each line feed. `np.flatnonzero` would be a third of tokenizing bytes."
+    is_end = np.zeros(64 * ceil_div(len(data), 64), bool)
+    np.equal(data, LINE_FEED, out=is_end[:len(data)])
+    ends = np.empty(np.count_nonzero(is_end), np.int64)
+    _after_set_bits(np.packbits(is_end, bitorder='little').view('<u8'), ends)
+    return ends
 
 def after_last_line(data: bytes) -> int:
     "Where the last whole line of `data` ends"
