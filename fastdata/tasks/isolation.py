@@ -7,7 +7,7 @@ __all__ = ['block_mask', 'cu_seqlens', 'Layout', 'unpacked', 'packed_keywords', 
 
 # %% ../../nbs/tasks/14_isolation.ipynb #279b5c2d
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 from warnings import warn
 from weakref import WeakKeyDictionary
@@ -106,6 +106,11 @@ def _span(model: nn.Module, width: int) -> int:
     spans = [setting(model, name) for name in _SPAN_FIELDS]
     return max([span for span in spans if isinstance(span, int) and span < width], default=0)
 
+def _widest_row(model: nn.Module) -> int | None:
+    "Past this, Llama 4 scales attention by a token's place in the row, whatever its position"
+    if not setting(model, 'attn_temperature_tuning'): return None
+    return setting(model, 'floor_scale') - 1
+
 def _first_position(model: nn.Module) -> int:
     for name, module in model.named_modules():
         is_table = name.endswith('position_embeddings') and isinstance(module, nn.Embedding)
@@ -117,6 +122,7 @@ def _candidates(model: Any, width: int, preferred: str | None) -> list[Layout]:
     kinds: list = ['positions', 'one row', 'mask']
     if uses_flash(model): kinds = ['lengths', 'one row']
     elif _span(model, width) > 0: kinds.remove('mask')
+    if _widest_row(model) is not None: kinds.remove('one row')
     kinds.sort(key=lambda kind: kind != preferred)
     return [Layout(kind, _first_position(model), model.dtype) for kind in kinds]
 
@@ -132,7 +138,7 @@ class _Probe(NamedTuple):
 
 def _probe(model: Any, rows: list[list[int]]) -> _Probe:
     "Made-up documents, whose lengths are in `rows`"
-    positions = torch.stack([torch.cat([torch.arange(n) for n in row]) for row in rows])
+    positions = torch.stack([torch.cat([torch.arange(length) for length in row]) for row in rows])
     n_ids = model.get_input_embeddings().weight.shape[0]
     generator = torch.Generator().manual_seed(0)
     # Special tokens, which a model may treat in its own way, lie at the ends of a vocabulary
@@ -141,12 +147,14 @@ def _probe(model: Any, rows: list[list[int]]) -> _Probe:
     return _Probe(x.to(model.device), positions.to(model.device), doc_ids.to(model.device))
 
 @contextmanager
-def _undisturbed(model: nn.Module) -> Iterator[None]:
+def _undisturbed(model: Any) -> Iterator[None]:
     "Turns dropout off, and leaves the model's modes and the random generators as they were"
     modes = {module: module.training for module in model.modules()}
     model.eval()
+    needs_autocast = uses_flash(model) and model.dtype == torch.float32  # flash has no float32
+    precision = torch.autocast(model.device.type) if needs_autocast else nullcontext()
     try:
-        with torch.inference_mode(False), torch.random.fork_rng(devices=[]): yield
+        with torch.inference_mode(False), torch.random.fork_rng(devices=[]), precision: yield
     finally:
         for module, mode in modes.items(): module.training = mode
 
@@ -162,7 +170,7 @@ def _leaks(model: Any, layout: Layout, probe: _Probe) -> bool:
     is_last = probe.doc_ids == probe.doc_ids[-1, -1]
     is_last[:-1] = False
     with model.get_input_embeddings().register_forward_hook(track), torch.enable_grad():
-        score = probe.logits(model, layout)[is_last].float().square().mean()
+        score = probe.logits(model, layout)[is_last].float().norm()
         gradient, = torch.autograd.grad(score, embedded[0])
     return bool(gradient.reshape(*is_last.shape, -1)[~is_last].nan_to_num(0).any())
 
@@ -188,37 +196,55 @@ def _difference(model: nn.Module, layout: Layout, probe: _Probe) -> float:
 def _tolerance(model: Any) -> float:
     "A GPU may multiply float32 with fewer digits, and mixed precision wraps a model's `forward`"
     is_mixed = torch.is_autocast_enabled(model.device.type) or 'forward' in vars(model)
-    if is_mixed or torch.finfo(model.dtype).bits < 32: return 0.15
+    if is_mixed or torch.finfo(model.dtype).bits < 32: return 0.3
     return 1e-3 if model.device.type == 'cpu' else 2e-2
 
 # %% ../../nbs/tasks/14_isolation.ipynb #91132e3c
-_SHORT_ROWS = [[7, 3, 6], [5, 11]]
-_PAST_THE_SPAN = 12
+_SHORT_ROW = 16
 
-def _fault(model: nn.Module, layout: Layout, span: int) -> str | None:
+def _probes(model: nn.Module, width: int) -> list[_Probe]:
+    "A short probe, and a long one if the model has a window. Neither is wider than real rows."
+    n = min(_SHORT_ROW, width)
+    probes = [_probe(model, [[n // 3, n - n // 3], [n // 2, n // 5, n - n // 2 - n // 5]])]
+    span = _span(model, width)
+    if span > 0:
+        n = min(span + _SHORT_ROW, width)
+        lead = min(3, n // 2)
+        probes.append(_probe(model, [[lead, n - lead]]))
+    return probes
+
+def _fault(model: nn.Module, layout: Layout, probes: list[_Probe]) -> str | None:
     "Why `layout` does not suit `model`, if it does not"
-    probes = [_probe(model, _SHORT_ROWS)]
-    if span > 0: probes.append(_probe(model, [[3, span + _PAST_THE_SPAN]]))
     try:
         if _leaks(model, layout, probes[0]): return 'a document sees its neighbours'
         differences = [_difference(model, layout, probe) for probe in probes]
     except torch.OutOfMemoryError: raise
-    except (TypeError, ValueError, RuntimeError, IndexError) as error:
+    except (TypeError, ValueError, RuntimeError, LookupError, AssertionError) as error:
         return f'the model raises {type(error).__name__}: {error!s:.150}'
     if all(difference <= _tolerance(model) for difference in differences): return None
     return f"a document's logits move by {max(differences):.1%}"
 
+_GROUP_BY_LENGTH = ('Group them by length instead, which is right for every model: leave out '
+                    "pack=True (lm_dls then needs layout='texts'), or use DocumentDataset.")
+
 def _probed(model: Any, width: int, preferred: str | None) -> Layout:
+    if setting(model, 'model_type') is None:
+        raise TypeError(f'A {type(model).__name__} is not a transformers model: '
+                        'pass the model itself, before anything wraps it')
+    widest = _widest_row(model)
+    if widest is not None and width > widest:
+        raise ValueError(f'{type(model).__name__} would scale the attention of late documents in '
+                         f'rows of {width}: pack at most {widest} tokens. {_GROUP_BY_LENGTH}')
     faults = []
     with _undisturbed(model):
+        probes = _probes(model, width)
         for layout in _candidates(model, width, preferred):
-            fault = _fault(model, layout, _span(model, width))
+            fault = _fault(model, layout, probes)
             if fault is None: return layout
             faults.append(f'\n  {layout.kind}: {fault}')
     raise ValueError(
-        f'{type(model).__name__} with {_implementation(model)} attention cannot keep packed '
-        'documents apart. Group them by length instead, which is right for every model: leave out '
-        f"pack=True (lm_dls then needs layout='texts'), or use DocumentDataset.{''.join(faults)}")
+        f'{type(model).__name__}, with {_implementation(model)} attention on {model.device.type}, '
+        f"cannot keep packed documents apart. {_GROUP_BY_LENGTH}{''.join(faults)}")
 
 # %% ../../nbs/tasks/14_isolation.ipynb #586bf2a9
 _LAYOUTS: WeakKeyDictionary[nn.Module, dict[tuple, Layout]] = WeakKeyDictionary()
