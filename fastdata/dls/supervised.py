@@ -60,7 +60,13 @@ _BYTES_IN_A_WORD = 4  # about, for words and subwords; it only caps the default 
 def _framed(tok: TokenizerLike | None, default: Tokenizer) -> Tokenizer:
     "`tok` or else `default`, adding the ends that its models expect"
     chosen = default if tok is None else as_tokenizer(tok)
-    return chosen if chosen.add_bos or chosen.add_eos else chosen.with_ends(*chosen.template)
+    return chosen if chosen.add_bos or chosen.add_eos else chosen.framed()
+
+def _for_targets(tok: Tokenizer) -> Tokenizer:
+    "`tok`, cutting and framing texts as its models' labels"
+    if not tok.add_bos and not tok.add_eos: return tok.for_targets()
+    if tok.framing.target is None: return tok
+    return tok.for_targets().with_ends(tok.add_bos, tok.add_eos)
 
 def _token_bytes(tok: Tokenizer) -> int:
     by_character = tok.is_bytes or (tok.has_own_vocab and not tok.sep)
@@ -142,6 +148,7 @@ def classification_dls(
             _check_spaced(texts, 'texts', "tok=VocabTokenizer(split='chars')")
         if chosen.needs_fitting:
             corpus, = chosen.fit_encode([texts], splits.rows.train)
+            chosen.note_fitted(corpus.tok)
         else:
             corpus = _encoded(texts, chosen, loading.cache, splits.whole, 'inputs')
 
@@ -195,7 +202,9 @@ def tagging_dls(
     splits = read_tagged(source, field, label, valid, reading, columns, loading.seed, _token_bytes(chosen))
     if chosen.needs_fitting:
         words, _ = flattened(splits.train.inputs, 'words')
-        chosen = chosen.fit(chosen.count([words], words=True))
+        fitted = chosen.fit(chosen.count([words], words=True))
+        chosen.note_fitted(fitted)
+        chosen = fitted
     all_tags = [pc.list_flatten(part.targets).unique()
                 for part in (splits.whole, splits.held_out) if part is not None]
     found_classes = _classes(classes, splits, all_tags, tags=True)
@@ -227,12 +236,15 @@ class _Sides(NamedTuple):
         return _Sides(self.src.select(rows), self.trg.select(rows))
 
 def _pair_of_toks(tok: Any, shared: bool) -> tuple[Tokenizer, Tokenizer]:
-    given = tok if isinstance(tok, tuple | list) else (tok, tok)
-    if len(given) != 2: raise ValueError(f'tok must be one tokenizer or a pair, not {len(given)}')
-    src_tok, trg_tok = (_framed(each, VocabTokenizer(add_bos=True, add_eos=True)) for each in given)
-    if shared and src_tok.describe() != trg_tok.describe():
+    is_pair = isinstance(tok, tuple | list)
+    if is_pair and len(tok) != 2:
+        raise ValueError(f'tok must be one tokenizer or a pair, not {len(tok)}')
+    words = VocabTokenizer(add_bos=True, add_eos=True)
+    chosen = [words if each is None else as_tokenizer(each) for each in (tok if is_pair else [tok])]
+    src_tok = _framed(chosen[0], words)
+    if shared and src_tok.describe() != _framed(chosen[-1], words).describe():
         raise ValueError('With shared=True, tok must be one tokenizer')
-    return src_tok, trg_tok
+    return src_tok, _for_targets(chosen[-1])
 
 def _encoded_pairs(pairs: Examples, src_tok: Tokenizer, trg_tok: Tokenizer, cache: bool,
                    seen: np.ndarray | None = None) -> _Sides:
@@ -284,6 +296,7 @@ def translation_dls(
         sides = _Sides(*src_tok.fit_encode(columns, splits.rows.train))
     else:
         sides = _encoded_pairs(pairs, src_tok, trg_tok, loading.cache, splits.rows.train)
+    if src_tok.needs_fitting: src_tok.note_fitted(sides.src.tok)
 
     def held_out(other: Examples | None) -> _Sides | None:
         return None if other is None else _encoded_pairs(other, sides.src.tok, sides.trg.tok, loading.cache)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 from fastcore.foundation import L
 from torch import Tensor
 
@@ -37,10 +38,24 @@ from fastdata.tasks.rows import (
 )
 from ..tokenizers.protocol import Tokenizer
 
-# %% ../../nbs/tasks/12_labeled.ipynb #b164c4a1
+# %% ../../nbs/tasks/12_labeled.ipynb #b7422789
 def _room(seq_len: int | None, frame: Frame) -> int:
     "The most tokens of text in a row"
     return (whole_or_none('seq_len', seq_len, frame.n_ends + 1) or NO_LIMIT) - frame.n_ends
+
+def _ends_in_cls(tok: Tokenizer | None) -> bool:
+    "Whether a model's classifier reads the last position of a row, as XLNet's does"
+    return tok is not None and tok.suffix_ids[-1:] == (tok.cls_token_id,)
+
+def _with_types(keywords: dict[str, Tensor], tok: Tokenizer | None) -> dict[str, Tensor]:
+    "`keywords` for single texts, with token types if `tok` gives its last ids their own"
+    if tok is None or not _ends_in_cls(tok): return keywords
+    mask = keywords['attention_mask']
+    n_left = mask.flip(1).cumsum(1).flip(1) * mask  # 1 at a row's last token, and 0 on padding
+    types = torch.zeros_like(mask)
+    for place, kind in enumerate(reversed(tok.framing.single.after_types), 1):
+        types[n_left == place] = kind
+    return keywords | dict(token_type_ids=types)
 
 class _ClassNames(list):
     "Classes as fastai's `ClassificationInterpretation` reads them"
@@ -81,7 +96,8 @@ class LabeledDataset(Task):
                                seq_len=seq_len, overflow=overflow, pad_to_multiple=pad_to_multiple)
         _, eos = added_ends(corpus.tok)  # it is set aside and put back, so that it survives a cut
         multiple = width_multiple(pad_to_multiple, seq_len)
-        self._frame = Frame.of(pad_id_of(corpus.tok), after=eos, multiple=multiple)
+        self._frame = Frame.of(pad_id_of(corpus.tok), after=eos, left=_ends_in_cls(corpus.tok),
+                               multiple=multiple)
         texts = stripped(corpus, corpus.document_spans(), (), eos)
         self._rows = fitted(texts, _room(seq_len, self._frame),
                             choice('overflow', overflow, LabeledOverflow))
@@ -98,6 +114,9 @@ class LabeledDataset(Task):
         x, mask = padded(self.corpus, self._rows.starts[rows], self._rows.lengths[rows],
                          self._frame, width)
         return x, mask, self._y[rows]
+
+    def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
+        return _with_types(super().as_dict(batch), self.tok)
 
     @property
     def vocab(self) -> L:
@@ -291,6 +310,14 @@ class TaggingDataset(Task):
         y = np.empty_like(x)
         _write_tags(self._words, rows, y)
         return x, mask, y
+
+    def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
+        return _with_types(super().as_dict(batch), self.tok)
+
+    @property
+    def sentences(self) -> Corpus:
+        "The tokens of each sentence"
+        return Corpus(self.corpus.tokens, self._words.starts[self._sentence_edges], tok=self.tok)
 
     def word_tags(
         self,

@@ -6,10 +6,11 @@
 __all__ = ['DecoderIds', 'finish_targets', 'Seq2SeqTask', 'PairDataset']
 
 # %% ../../nbs/tasks/09_pairs.ipynb #a0b6d7f3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from torch import Tensor
 
 from ..common.arrays import IGNORE, NO_LIMIT, as_array, rounded_up
 from ..common.checks import choice, report, whole, whole_or_none
@@ -31,12 +32,11 @@ from fastdata.tasks.rows import (
     Frame,
     added_ends,
     copy_into,
-    longest,
     padded,
-    read_rows,
     stripped,
     width_multiple,
 )
+from ..tokenizers.framing import Framing, Template
 from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/tasks/09_pairs.ipynb #1ba43d8a
@@ -78,18 +78,41 @@ class Seq2SeqTask(Task):
         y = as_array(samples[0][self.n_inp])
         return shown(self._until_end(y), self.trg_tok, specials=False)
 
-# %% ../../nbs/tasks/09_pairs.ipynb #2ac8eba9
-def _decoder_ids(tok: Tokenizer | None, start_id: int | None, eos_id: int | None) -> DecoderIds:
+# %% ../../nbs/tasks/09_pairs.ipynb #5c4536f0
+class _TargetFrame(NamedTuple):
+    start: int
+    eos: int
+    before: tuple[int, ...]
+    after: tuple[int, ...]  # EOS is among these
+
+    @property
+    def is_plain(self) -> bool: return not self.before and self.after == (self.eos,)
+
+def _target_frame(tok: Tokenizer | None, start_id: int | None, eos_id: int | None,
+                  asks_tok: bool) -> _TargetFrame:
     "The ids that were given, or else those of the targets' tokenizer"
-    if tok is not None:
-        if start_id is None: start_id = tok.start_id
-        if eos_id is None: eos_id = tok.end_id
+    if eos_id is None and tok is not None: eos_id = tok.end_id
     if eos_id is None:
         raise ValueError('Targets need an EOS: use a tokenizer that has one, or pass eos_id=')
-    pad_id = pad_id_of(tok)
-    start_id = pad_id if start_id is None else whole('decoder_start_id', start_id, 0)
-    return DecoderIds(start_id, whole('eos_id', eos_id, 0), pad_id)
+    eos = whole('eos_id', eos_id, 0)
+    framing = tok.framing if tok is not None and asks_tok else Framing()
+    template = framing.target
+    if template is None or eos not in template.after:
+        template = Template(after=(eos,))
+    elif start_id is None:
+        start_id = framing.decoder_start_id
+    if start_id is None and tok is not None: start_id = tok.start_id
+    start = pad_id_of(tok) if start_id is None else whole('decoder_start_id', start_id, 0)
+    before = () if template.before == (start,) else template.before
+    return _TargetFrame(start, eos, before, template.after)
 
+def _bare_targets(trg: Corpus, frame: _TargetFrame) -> Spans:
+    "The targets, less any ends that they have already"
+    before, after = added_ends(trg.tok)
+    if frame.eos not in after: after = frame.after
+    return stripped(trg, Spans(trg.offsets[:-1], trg.lens), before or frame.before, after)
+
+# %% ../../nbs/tasks/09_pairs.ipynb #2ac8eba9
 def _fitting(lens: np.ndarray, seq_len: int | None, overflow: PairOverflow) -> np.ndarray:
     "Which of the pairs of `lens` to keep"
     choice('overflow', overflow, PairOverflow)
@@ -121,11 +144,13 @@ class PairDataset(Seq2SeqTask):
         *,
         longest_target: int | None = None,  # That of other splits, for greedy search to allow for
         n_blank: int = 0,  # How many pairs were left out beforehand for a blank side
+        framed_targets: bool = True,  # False puts only EOS round a target, whatever the tokenizer
     ):
         self._arguments = dict(
             src=src, trg=trg, seq_len=seq_len, overflow=overflow, fixed_width=fixed_width,
             pad_left=pad_left, pad_to_multiple=pad_to_multiple, decoder_start_id=decoder_start_id,
-            eos_id=eos_id, longest_target=longest_target, n_blank=n_blank)
+            eos_id=eos_id, longest_target=longest_target, n_blank=n_blank,
+            framed_targets=framed_targets)
         self.src = as_corpus(src, 'src')
         self.trg = as_corpus(trg, 'trg')
         if len(src) != len(trg):
@@ -133,15 +158,17 @@ class PairDataset(Seq2SeqTask):
         self.seq_len = whole_or_none('seq_len', seq_len)
         if fixed_width and seq_len is None: raise ValueError('fixed_width=True needs a seq_len')
         self.trg_tok = trg.tok
-        self._ids = _decoder_ids(trg.tok, decoder_start_id, eos_id)
-        self.decoder_start_id = self._ids.start
-        self.eos_id = self._ids.eos
+        ends = _target_frame(trg.tok, decoder_start_id, eos_id, framed_targets)
+        self.decoder_start_id = ends.start
+        self.eos_id = ends.eos
+        self._ids = DecoderIds(ends.start, ends.after[-1], pad_id_of(trg.tok))
         multiple = width_multiple(pad_to_multiple, seq_len)
         self._frame = Frame.of(pad_id_of(src.tok), left=bool(pad_left), multiple=multiple)
+        self._trg_frame = Frame.of(IGNORE, ends.before, ends.after, multiple=multiple)
+        n_ends = self._trg_frame.n_ends
 
-        added_bos, _ = added_ends(trg.tok)
-        targets = stripped(trg, Spans(trg.offsets[:-1], trg.lens), added_bos, [self.eos_id])
-        lens = np.maximum(src.lens, targets.lengths + 1)
+        targets = _bare_targets(trg, ends)
+        lens = np.maximum(src.lens, targets.lengths + n_ends)
         kept = _fitting(lens, seq_len, overflow)
         self._sources = Spans(src.offsets[:-1][kept], src.lens[kept])
         self._targets = Spans(targets.starts[kept], targets.lengths[kept])
@@ -152,12 +179,15 @@ class PairDataset(Seq2SeqTask):
         self.n_overflowed = report((~kept).sum(),
                                    f'pairs longer than {seq_len} tokens were dropped')
         self.n_src_tokens = int(self._sources.lengths.sum())
-        self.n_trg_tokens = int(self._targets.lengths.sum()) + len(lens)  # with an EOS each
-        self.longest_target = max(int(self._targets.lengths.max()) + 1, longest_target or 0)
+        self.n_trg_tokens = int(self._targets.lengths.sum()) + n_ends * len(lens)
+        self.longest_target = max(int(self._targets.lengths.max()) + n_ends, longest_target or 0)
         width = self.seq_len if fixed_width and self.seq_len else int(lens.max())
-        super().__init__(len(lens), width, src.tok, seq_len=seq_len, fixed_width=fixed_width,
-                         pad_left=pad_left, pad_to_multiple=multiple,
-                         decoder_start_id=self.decoder_start_id, eos_id=self.eos_id)
+        options: dict[str, Any] = dict(
+            seq_len=seq_len, fixed_width=fixed_width, pad_left=pad_left, pad_to_multiple=multiple,
+            decoder_start_id=ends.start, eos_id=ends.eos)
+        if not ends.is_plain:  # exports and loader states from before this option have plain ends
+            options['framed_targets'] = True
+        super().__init__(len(lens), width, src.tok, **options)
 
     def data(self) -> Iterable:
         lens = [] if self.lens is None else [self.lens]
@@ -178,13 +208,23 @@ class PairDataset(Seq2SeqTask):
         x, mask = padded(self.src, self._sources.starts[rows], self._sources.lengths[rows],
                          self._frame, width)
         lengths = self._targets.lengths[rows]
-        needed = longest(lengths) + 1
-        if width is None: width = rounded_up(needed, self._frame.multiple)
-        if needed > width: raise ValueError('A row is longer than the width asked for')
-        y = read_rows(self.trg, self._targets.starts[rows], lengths, width)
+        y, _ = padded(self.trg, self._targets.starts[rows], lengths, self._trg_frame, width)
         decoder_input = np.empty_like(y)
-        finish_targets(self._ids, lengths, decoder_input, y)
+        finish_targets(self._ids, lengths + (self._trg_frame.n_ends - 1), decoder_input, y)
+        if self.generation is not None:
+            decoder_input = decoder_input[:, :1 + len(self._trg_frame.before)].copy()
         return x, decoder_input, mask, y
+
+    def translations(
+        self,
+        preds: Tensor | Sequence[Tensor],  # Scores or ids for all rows in order
+    ) -> list[str]:
+        "The text of each row of predictions, such as `get_preds` gives, up to its first EOS"
+        if len(preds) != self.n:
+            raise ValueError(f'There are {self.n:,} rows, and predictions for {len(preds):,}')
+        rows = (as_array(pred.argmax(-1) if pred.ndim > 1 else pred) for pred in preds)
+        return [shown(self._until_end(ids[ids != IGNORE]), self.trg_tok, specials=False)
+                for ids in rows]
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
         "No item is dropped. Without `targets`, a `Learner` finds them by greedy search."
@@ -192,7 +232,8 @@ class PairDataset(Seq2SeqTask):
         if targets is None: trg = Corpus.from_seqs([[]] * len(src), self.trg_tok)
         elif self.trg_tok is None: trg = Corpus.from_seqs(targets)
         else: trg = self.trg_tok.encode_batch(targets)
-        options = self.options if self.options['fixed_width'] else self.options | dict(seq_len=None)
+        options: dict[str, Any] = dict(framed_targets=False) | self.options
+        if not options['fixed_width']: options['seq_len'] = None
         task = PairDataset(src, trg, overflow='raise', longest_target=self.longest_target,
                            **options)
         if targets is not None: return task
