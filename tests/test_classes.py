@@ -55,7 +55,7 @@ def test_every_tag_of_minus_one_is_counted():
     (['sport, money', 'sport', 'money'], 'label_delim='),
     (['0;1', '0', '1'], 'label_delim=')])
 def test_scores_and_several_labels_are_refused_until_they_are_listed_as_classes(labels, option):
-    with pytest.raises(ValueError, match=f'{option} is not yet available.*classes='):
+    with pytest.raises(ValueError, match=f'pass {option}.*classes='):
         labeled(labels)
     assert ids_of(labeled(labels, classes=labels)) == list(range(len(labels)))
 

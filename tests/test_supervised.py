@@ -55,7 +55,7 @@ def test_vocabularies_and_batches_are_those_of_torchtext(tmp_path, shared, left)
 
 def test_pairs_stay_aligned_past_odd_line_ends_and_blanks(tmp_path):
     write(tmp_path, 'train', ['a\rb\u2029c', ' ', 'd'], ['x', 'y', 'z'])
-    with pytest.warns(fd.DataWarning, match='1 pairs with a blank'):
+    with pytest.warns(fd.DataWarning, match='2 pairs with a blank'):
         dls = fd.translation_dls(tmp_path / 'train', ('en', 'de'), valid='train')
     assert shown(dls.train_ds) == [('<bos> a b c <eos>', 'x <eos>'), ('<bos> d <eos>', 'z <eos>')]
 
@@ -280,7 +280,7 @@ def predict_on_a_whole_row():
 
 @pytest.mark.parametrize('call, message', [
     (lambda: fd.translation_dls('.', ('en', 'de'), header=1), 'header is for tables'),
-    (lambda: fd.translation_dls(pd.DataFrame(), ('en', 'de')), 'pass field='),
+    (lambda: fd.translation_dls(pd.DataFrame(), ('en', 'de')), 'pass exts=None, field='),
     (lambda: fd.classification_dls(['a'], label=[0], sentences='lines'), 'one label'),
     (lambda: fd.LabeledDataset(TOK.encode_batch(['a']), None), 'pass the classes'),
     (lambda: fd.VocabTokenizer(['a'], specials=['<mask>']), 'new vocabulary'),

@@ -8,29 +8,32 @@ __all__ = ['TokOrWords', 'ModelLength', 'LabeledReader', 'classification_dls', '
 
 # %% ../../nbs/dls/03_supervised.ipynb #8e898473
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.options import declares
 from ..common.saving import public
+from ..common.store_paths import is_store
 from ..corpus.core import Corpus
 from .building import BatchRows, ItemReader, Loading, TaskLoaders, task_loaders
 from ..prepare.cache import tokenized_column
 from ..prepare.ready import document_bytes, has_tokens, ready_corpus
 from ..sources.conll import ConllColumns
-from ..sources.core import Reading, TableReading, TextSource
-from ..sources.examples import Examples, ExampleSplits
-from ..sources.labeled import labeled_items, read_labeled
+from ..sources.core import Field, Reading, TableReading, TextSource
+from ..sources.examples import Examples
+from ..sources.labeled import LabelColumns, label_columns, labeled_items, read_labeled
 from ..sources.pairs import pair_items, read_pairs
 from ..sources.paths import is_raw
 from ..sources.tagged import read_tagged, tagged_items
 from ..sources.validation import Valid
 from ..tasks.classes import classes_of
-from ..tasks.labeled import LabeledDataset, TaggingDataset, flattened
+from ..tasks.labeled import LabelDelim, LabeledDataset, Regression, TaggingDataset, flattened
 from fastdata.tasks.options import (
     Classes,
     DecoderStartId,
@@ -44,6 +47,7 @@ from fastdata.tasks.options import (
     PairOverflow,
 )
 from ..tasks.pairs import PairDataset
+from ..tasks.targets import labeling_of
 from ..tokenizers.protocol import Tokenizer
 from ..tokenizers.subwords import TokenizerLike, as_tokenizer
 from ..tokenizers.words import VocabTokenizer
@@ -99,19 +103,51 @@ def _check_spaced(texts: pa.Array, what: str, remedy: str) -> None:
                          'or the name of a pretrained tokenizer')
 
 # %% ../../nbs/dls/03_supervised.ipynb #812830d2
+def _are_records(items: Any, fields: list) -> bool:
+    "Whether `items` are rows of a table with the columns `fields`"
+    first = items[0] if is_raw(items) and items else None
+    return isinstance(first, Mapping | pd.Series) and all(name in first for name in fields)
+
 @public
 class LabeledReader(ItemReader):
     "Reads `test_dl`'s items for classification"
     @staticmethod
-    def read(items: Any, with_labels: bool, label: str | int, reading: dict, by_file: bool) -> tuple:
+    def read(items: Any, with_labels: bool, label: LabelColumns, reading: dict,
+             by_file: bool) -> tuple:
+        options = Reading(**reading)
+        if _are_records(items, options.fields): items = pd.DataFrame(items)
         if not with_labels and (isinstance(items, Corpus) or is_raw(items)): return items, None
-        examples = labeled_items(items, with_labels, label, Reading(**reading), by_file)
+        examples = labeled_items(items, with_labels, label, options, by_file)
         return examples.inputs, examples.targets
 
-def _classes(given: Sequence | None, splits: ExampleSplits, columns: list, tags: bool = False) -> Sequence:
-    "The classes that were given, or that a Hugging Face data set names, or else those in `columns`"
-    if given is not None: return given
-    return splits.whole.class_names or classes_of(*columns, complete=True, tags=tags)
+def _text_sides(examples: Examples) -> dict[str, pa.Array]:
+    "The texts, or the first and the second of each pair"
+    inputs = examples.inputs
+    if not isinstance(inputs, pa.StructArray): return dict(inputs=inputs)
+    return dict(zip(inputs.type.names, inputs.flatten()))
+
+def _encoded_sides(examples: Examples, tok: Tokenizer, cache: bool,
+                   seen: np.ndarray | None = None) -> list[Corpus]:
+    "A corpus for each side. A vocabulary that is yet to be built sees only the rows `seen`."
+    sides = _text_sides(examples)
+    if not tok.needs_fitting:
+        return [_encoded(texts, tok, cache, examples, side) for side, texts in sides.items()]
+    corpora = tok.fit_encode(list(sides.values()), seen)
+    tok.note_fitted(corpora[0].tok)
+    return corpora
+
+def _labeled_task(corpora: list[Corpus], examples: Examples, rows: np.ndarray | None,
+                  **options: Any) -> LabeledDataset:
+    "The task of `examples`, which `corpora` hold, or of just their `rows`"
+    labels: Any = examples.targets
+    source_rows = examples.kept_rows
+    if rows is not None:
+        corpora = [corpus.select(rows) for corpus in corpora]
+        labels = labels.take(rows)
+        source_rows = examples.source_rows(rows)
+    second = corpora[1] if len(corpora) > 1 else None
+    return LabeledDataset(corpora[0], labels, second=second, source_rows=source_rows,
+                          source_files=examples.files, **options)
 
 # %% ../../nbs/dls/03_supervised.ipynb #296a148c
 @declares(Loading, Reading)
@@ -121,7 +157,13 @@ def classification_dls(
         'A table, a folder of classes or `(texts, labels)`; or texts or a `Corpus`, with `label`'],
     tok: TokOrWords = None,
     *,
-    label: Annotated[str | int | Sequence, 'The column of labels, or the labels themselves'] = 'label',
+    field: Annotated[Field, 'The column of text, or two for pairs of texts'] = 'text',
+    label: Annotated[
+        str | int | Sequence,
+        'The column of labels; or several, with a class or a score in each; or the labels themselves'
+    ] = 'label',
+    label_delim: LabelDelim = None,
+    regression: Regression = False,
     valid: Valid = None,
     seq_len: ModelLength = None,
     bs: BatchRows = None,
@@ -130,42 +172,47 @@ def classification_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches with a class for each text. The classes are at `dls.classes`."
-    reading = Reading.among(options)
+    "Batches with a class, several classes or scores for each text. The classes are at `dls.classes`."
+    reading = Reading.among(options | dict(field=field))
     loading = Loading.among(options | dict(bs=bs))
-    label_is_column = isinstance(label, str | int)
+    is_corpus = isinstance(source, Corpus) or is_store(source)
+    columns = None if is_corpus else label_columns(label, source, reading)
     corpus = None
-    if has_tokens(source) or not label_is_column:
+    if has_tokens(source) or not isinstance(label, str | int) and columns is None:
         corpus = ready_corpus(source, None if tok is None else as_tokenizer(tok), reading)
     if corpus is not None:
+        if len(reading.fields) > 1:
+            raise ValueError('Pairs are read from text. For two corpora, use '
+                             'LabeledDataset(first, labels, second=second)')
+        corpora = [corpus]
         splits = read_labeled(source, label, valid, reading, loading.seed, corpus.dtype.itemsize,
                               document_bytes(corpus))
     else:
         chosen = _framed(tok, VocabTokenizer(add_bos=True))
         splits = read_labeled(source, label, valid, reading, loading.seed, _token_bytes(chosen))
-        texts = splits.whole.inputs
-        if tok is None:
+        for texts in _text_sides(splits.whole).values() if tok is None else ():
             _check_spaced(texts, 'texts', "tok=VocabTokenizer(split='chars')")
-        if chosen.needs_fitting:
-            corpus, = chosen.fit_encode([texts], splits.rows.train)
-            chosen.note_fitted(corpus.tok)
-        else:
-            corpus = _encoded(texts, chosen, loading.cache, splits.whole, 'inputs')
+        corpora = _encoded_sides(splits.whole, chosen, loading.cache, splits.rows.train)
 
-    all_labels = [part.targets for part in (splits.whole, splits.held_out) if part is not None]
-    task_options: dict[str, Any] = dict(
-        classes=_classes(classes, splits, all_labels), seq_len=_row_limit(seq_len, corpus.tok),
-        overflow=overflow, pad_to_multiple=pad_to_multiple)
-    train = LabeledDataset(corpus.select(splits.rows.train), splits.train.targets, **task_options)
-    valid_task = None
-    if splits.held_out is not None:
-        other = _encoded(splits.held_out.inputs, corpus.tok, loading.cache, splits.held_out, 'inputs')
-        valid_task = LabeledDataset(other, splits.held_out.targets, **task_options)
-    elif splits.valid is not None:
-        valid_task = LabeledDataset(corpus.select(splits.rows.valid), splits.valid.targets, **task_options)
-    reader = LabeledReader(label=label if label_is_column else 'label', reading=reading.as_dict(),
+    whole = splits.whole
+    held_out = splits.held_out
+    if classes is None and not regression: classes = whole.class_names
+    all_labels: list = [part.targets for part in (whole, held_out) if part is not None]
+    labeling = labeling_of(*all_labels, classes=classes, label_delim=label_delim,
+                           regression=regression, complete=True)
+    task_of = partial(_labeled_task, labeling=labeling, seq_len=_row_limit(seq_len, corpora[0].tok),
+                      overflow=overflow, pad_to_multiple=pad_to_multiple)
+    train = task_of(corpora, whole, splits.rows.train)
+    valid_task = task_of(corpora, whole, splits.rows.valid) if len(splits.rows.valid) else None
+    if held_out is not None:
+        others = _encoded_sides(held_out, corpora[0].tok, loading.cache)
+        if len(others) != len(corpora):
+            raise ValueError('Either the source and valid both hold pairs of texts, or neither does')
+        valid_task = task_of(others, held_out, None)
+    reader = LabeledReader(label='label' if columns is None else columns, reading=reading.as_dict(),
                            by_file=splits.by_file)
-    return task_loaders(loading, train, valid_task, reader=reader)
+    return task_loaders(loading, train, valid_task, reader=reader,
+                        valid_is_own_source=held_out is not None)
 
 # %% ../../nbs/dls/03_supervised.ipynb #85911e3c
 @public
@@ -207,15 +254,18 @@ def tagging_dls(
         chosen = fitted
     all_tags = [pc.list_flatten(part.targets).unique()
                 for part in (splits.whole, splits.held_out) if part is not None]
-    found_classes = _classes(classes, splits, all_tags, tags=True)
+    if classes is None:
+        classes = splits.whole.class_names or classes_of(*all_tags, complete=True, tags=True)
 
-    def task_of(part: Examples) -> TaggingDataset:
-        return TaggingDataset(part.inputs, part.targets, chosen, found_classes,
-                              _row_limit(seq_len, chosen), max_chars, delimiters, pad_to_multiple)
+    def task_of(part: Examples, rows: np.ndarray) -> TaggingDataset:
+        return TaggingDataset(part.inputs, part.targets, chosen, classes, _row_limit(seq_len, chosen),
+                              max_chars, delimiters, pad_to_multiple,
+                              source_rows=rows if len(rows) else None)
 
     reader = TaggedReader(field=field, label=label, reading=reading.as_dict(), columns=columns.as_dict())
-    valid_task = None if splits.valid is None else task_of(splits.valid)
-    return task_loaders(loading, task_of(splits.train), valid_task, reader=reader)
+    valid_task = None if splits.valid is None else task_of(splits.valid, splits.rows.valid)
+    return task_loaders(loading, task_of(splits.train, splits.rows.train), valid_task, reader=reader,
+                        valid_is_own_source=splits.held_out is not None)
 
 # %% ../../nbs/dls/03_supervised.ipynb #e0b7895e
 @public
@@ -231,9 +281,11 @@ class PairReader(ItemReader):
 class _Sides(NamedTuple):
     src: Corpus
     trg: Corpus
+    source_rows: np.ndarray | None  # None if no row was dropped
 
     def select(self, rows: np.ndarray) -> '_Sides':
-        return _Sides(self.src.select(rows), self.trg.select(rows))
+        source_rows = rows if self.source_rows is None else self.source_rows[rows]
+        return _Sides(self.src.select(rows), self.trg.select(rows), source_rows)
 
 def _pair_of_toks(tok: Any, shared: bool) -> tuple[Tokenizer, Tokenizer]:
     is_pair = isinstance(tok, tuple | list)
@@ -252,7 +304,8 @@ def _encoded_pairs(pairs: Examples, src_tok: Tokenizer, trg_tok: Tokenizer, cach
     def encoded(texts: pa.Array, tok: Tokenizer, side: str) -> Corpus:
         if tok.needs_fitting: return tok.fit_encode([texts], seen)[0]
         return _encoded(texts, tok, cache, pairs, side)
-    return _Sides(encoded(pairs.inputs, src_tok, 'inputs'), encoded(pairs.targets, trg_tok, 'targets'))
+    return _Sides(encoded(pairs.inputs, src_tok, 'inputs'), encoded(pairs.targets, trg_tok, 'targets'),
+                  pairs.kept_rows)
 
 # %% ../../nbs/dls/03_supervised.ipynb #bbb84eeb
 @declares(Loading, TableReading)
@@ -293,7 +346,8 @@ def translation_dls(
         _check_spaced(pairs.targets, 'targets', "tok=(None, VocabTokenizer(split='chars'))")
     if shared and src_tok.needs_fitting:
         columns: list[pa.Array] = [pairs.inputs, pairs.targets]
-        sides = _Sides(*src_tok.fit_encode(columns, splits.rows.train))
+        src, trg = src_tok.fit_encode(columns, splits.rows.train)
+        sides = _Sides(src, trg, pairs.kept_rows)
     else:
         sides = _encoded_pairs(pairs, src_tok, trg_tok, loading.cache, splits.rows.train)
     if src_tok.needs_fitting: src_tok.note_fitted(sides.src.tok)
@@ -309,10 +363,12 @@ def translation_dls(
         eos_id=eos_id)
     reader = PairReader(field=field, reading=reading.as_dict(), exts=exts)
     train_task, valid_task, test_task = _pair_tasks(parts, splits.n_blank, task_options)
-    return task_loaders(loading, train_task, valid_task, test_task, reader)
+    return task_loaders(loading, train_task, valid_task, test_task, reader,
+                        valid_is_own_source=splits.held_out is not None)
 
 def _pair_tasks(parts: Sequence[_Sides | None], n_blank: int, options: dict[str, Any]) -> list[Any]:
     "A task for each part. Each knows the longest target of all, up to which a model has positions."
-    tasks = [None if part is None else PairDataset(*part, n_blank=n_blank, **options) for part in parts]
+    tasks = [part and PairDataset(part.src, part.trg, n_blank=n_blank, source_rows=part.source_rows,
+                                  **options) for part in parts]
     longest = max(task.longest_target for task in tasks if task is not None)
     return [None if task is None else task.with_longest_target(longest) for task in tasks]

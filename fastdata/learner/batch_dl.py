@@ -7,10 +7,11 @@ __all__ = ['AfterBatch', 'RowTransforms', 'Reader', 'INTERNALS', 'BatchDL', 'Own
 
 # %% ../../nbs/learner/03_batch_dl.ipynb #5080bf4a
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Annotated, Any, Self
 
+import pandas as pd
 import torch
 import torch.distributed as dist
 from fastai.callback.core import Callback, GatherPredsCallback
@@ -25,17 +26,16 @@ from torch.distributed.fsdp import FSDPModule
 from torch.nn.parallel import DistributedDataParallel
 
 from ..common.checks import already_reported, whole
+from ..common.display import Table
 from ..common.options import declares
 from ..common.saving import Saved, public
-from fastdata.learner.callbacks import (
-    SavedCallback,
-    ScoredTargets,
-    StockEpochs,
-    check_alike,
-    task_callbacks,
-)
-from .display import Table, best_ids, described_row
+from .callbacks import SavedCallback, ScoredTargets, StockEpochs
+from .display import as_guess, described_row
+from .gathering import predicted_ids
 from .metrics import TokenLoss, can_be_pooled, pool, task_of
+from .mistakes import Items, RowFrame, ShownBatch
+from .setup import check_alike, task_callbacks
+from .wrapped import adapt_to_model
 from fastdata.loading.loader import (
     Batch,
     Bs,
@@ -78,8 +78,8 @@ def _loader_option(name: str) -> Any:
 
 # What users ask a loader for, and its task answers. The rest of the task stays out of `dir`.
 _TASK_FACTS = frozenset("""as_dict block_mask c classes collate corpus cu_seqlens lens n_blank
-    n_overflowed n_src_tokens n_trg_tokens pad_id padding summary tok trg_tok vocab vocab_size
-    word_tags""".split())
+    n_overflowed n_src_tokens n_trg_tokens pad_id padding source_rows summary tok trg_tok vocab
+    vocab_size word_tags""".split())
 INTERNALS = frozenset(['callbacks', 'restore', 'saved_values', 'saved_version'])
 
 # %% ../../nbs/learner/03_batch_dl.ipynb #6a76ebb7
@@ -172,6 +172,12 @@ class BatchDL(Saved, TfmdDL):
         if was_training:
             self._train()
         self.loader.load_state_dict(state)
+        self.dataset = self.loader.dataset  # an old state may need the rows in their old order
+        self.n = len(self.dataset)
+
+    def documents_at(self, step: int, epoch: int | None = None) -> pd.DataFrame:
+        "What this rank's batch at `step` is made of"
+        return self.loader.documents_at(step, epoch)
 
     def _train(self) -> None:
         "Become a training loader, unless told `training=False`"
@@ -217,6 +223,7 @@ class BatchDL(Saved, TfmdDL):
         return dict(rank=0, world_size=1, group=None, bs=self.dataset.streams or self.bs)
 
     def _task_for(self, items: Any, with_labels: bool) -> Task:
+        if isinstance(items, RowFrame): return items.as_task(with_labels)
         if self._reader is None: return self.dataset.from_raw(items, with_labels or None)
         read = self._reader(items, with_labels)
         return read if isinstance(read, Task) else self.dataset.from_raw(*read)
@@ -225,6 +232,7 @@ class BatchDL(Saved, TfmdDL):
             **changes: Any) -> Self:
         "A loader with the same settings but for `changes`. `dataset` may be raw items, such as texts."
         settings = self._settings()
+        changes.pop('process', None)  # `Interpretation` passes it, for fastai's tabular loaders
         if 'shuffle' in changes or 'drop_last' in changes:  # these decide afresh what it is for
             settings |= dict(shuffle=self.shuffle, drop_last=self.drop_last, training=None)
         if changes.pop('get_idxs', None):  # `get_preds` pins the order, and wants every row
@@ -267,7 +275,8 @@ class BatchDL(Saved, TfmdDL):
         if task is None or len(samples) != len(task) or samples[0][0].shape != task[0][0].shape:
             return L(self.dataset.decode(sample) for sample in samples[:max_n])
         n_inp = task.n_inp
-        answered: list = [(*row[:n_inp], *map(best_ids, row[n_inp:])) for row in samples]
+        answered: list = [(*row[:n_inp], *(as_guess(task, pred) for pred in row[n_inp:]))
+                          for row in samples]
         return L([(*task.decode(answered[0][:n_inp]), task.answer(answered))])
 
     def show_batch(self, b: Batch | None = None, max_n: int = 9, show: bool = True,
@@ -279,13 +288,27 @@ class BatchDL(Saved, TfmdDL):
                      trunc_at: int = 300) -> Table | None:
         "As `show_batch`, with the predictions `out` at the scored places"
         samples = list(zip(*self.decode(b)))[:whole('max_n', max_n)]
-        preds = [] if out is None else [best_ids(pred) for pred in to_cpu(heads(out))]
+        preds = [] if out is None else [as_guess(self.dataset, pred) for pred in to_cpu(heads(out))]
         rows = [described_row(self.dataset, sample, tuple(pred[i] for pred in preds))
                 for i, sample in enumerate(samples)]
         table = Table(rows, trunc_at)
         if not show: return table
         table.show()
         return None
+
+    @property
+    def items(self) -> Items:
+        "The rows as text: `dl.items[:5]` is a DataFrame"
+        return Items(self.dataset)
+
+    def _pre_show_batch(self, b: Batch, max_n: int = 9) -> tuple:
+        "The hook through which `plot_top_losses` reaches a display of ours"
+        return ShownBatch(self.dataset), None, L(zip(*self.decode(b)))[:max_n]
+
+    def translations(self, preds: torch.Tensor | Sequence[torch.Tensor] | Learner) -> list[str]:
+        "Texts in input order, from `get_preds`, or from a `Learner`, which needs far less memory"
+        if isinstance(preds, Learner): preds = predicted_ids(preds, self)
+        return self.dataset.translations(preds)
 
     # Under a `Learner`
 
@@ -409,6 +432,7 @@ class TaskSetup(Callback):
         if train is None or is_set_up: return
         check_alike(train, [task for task in others if task is not None])
         learn.recorder.loss = TokenLoss()
+        adapt_to_model(learn)
         if isinstance(loaders[0], BatchDL):
             learn.add_cbs(loaders[0].callbacks(learn.model))
         else:

@@ -19,11 +19,17 @@ from .validation import Rows
 # %% ../../nbs/sources/09_examples.ipynb #4606c570
 class Examples(NamedTuple):
     "Inputs with their targets"
-    inputs: pa.Array
+    inputs: pa.Array  # For pairs of texts, records with two fields
     targets: pa.Array | None
     class_names: list[str] | None = None  # Those of a Hugging Face data set, in its order
     origin: str | None = None  # Names the files that they came from, for the cache
     n_blank: int = 0  # Rows that were dropped for being blank
+    kept_rows: np.ndarray | None = None  # The row of the source that each is, if some were dropped
+    files: list[str] | None = None  # The file of each, if each is a file
+
+    def source_rows(self, rows: np.ndarray) -> np.ndarray:
+        "The row of the source that each of `rows` is"
+        return rows if self.kept_rows is None else self.kept_rows[rows]
 
     def take(self, rows: np.ndarray) -> 'Examples':
         "Just `rows`, which are distinct and in order"

@@ -164,8 +164,8 @@ def _sides(source: Any, field: Field, reading: TableReading) -> list[pa.Array]:
     raise ValueError(f'{table.name} holds plain text files. If they are parallel, pass {call}, '
                      'with the source first')
 
-def _filled(source: Any, sides: list[pa.Array]) -> tuple[Examples, np.ndarray]:
-    "The pairs with text on both sides, stripped, and a mask of those"
+def _filled(source: Any, sides: list[pa.Array]) -> Examples:
+    "The pairs with text on both sides, stripped"
     inputs, targets = [pc.utf8_trim_whitespace(side) for side in sides]
     is_filled = pc.and_(pc.not_equal(inputs, ''), pc.not_equal(targets, ''))
     n_blank = report(is_filled.false_count, 'pairs with a blank side dropped')
@@ -173,8 +173,9 @@ def _filled(source: Any, sides: list[pa.Array]) -> tuple[Examples, np.ndarray]:
     origin = None
     if isinstance(source, Parallel): origin = f'{source.sources[0]} to {name_of(source.targets[0])}'
     elif isinstance(source, FileList): origin = origin_of(source)
-    examples = Examples(inputs.filter(is_filled), targets.filter(is_filled), None, origin, n_blank)
-    return examples, is_filled.to_numpy(zero_copy_only=False)
+    if not n_blank: return Examples(inputs, targets, origin=origin)
+    return Examples(inputs.filter(is_filled), targets.filter(is_filled), None, origin, n_blank,
+                    kept_rows=np.flatnonzero(is_filled))
 
 # %% ../../nbs/sources/13_pairs.ipynb #5af480f6
 def pair_items(
@@ -253,15 +254,15 @@ def read_pairs(
         if given is None: return None
         given = _two_sides(given)
         if not isinstance(given, Parallel | _Columns): given = held_out(given, reading)
-        return _filled(given, [side[:limit] for side in _sides(given, field, reading)])[0]
+        return _filled(given, [side[:limit] for side in _sides(given, field, reading)])
 
     sides = _sides(source, field, reading)
     plan = plan_rows(source, valid, table)
-    whole, is_kept = _filled(source, [side[:limit] for side in sides])
+    whole = _filled(source, [side[:limit] for side in sides])
     n_tokens = int(whole.inputs.nbytes / token_bytes)
     if plan.kind != 'rows': rows = plan.rows(whole.inputs, seed, n_tokens)
     else:  # which count the rows of the source, blank ones too
-        kept = np.flatnonzero(is_kept)
+        kept = whole.source_rows(np.arange(len(whole.inputs)))
         given = plan.rows(pc.utf8_trim_whitespace(sides[0]), seed, n_tokens)
         rows = Rows(*(np.flatnonzero(np.isin(kept, side)) for side in given))
         if not len(rows.train): raise ValueError('No pair is left to train on')

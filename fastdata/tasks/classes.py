@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -60,8 +61,8 @@ def _refuse_scores(names: Collection) -> None:
     scores = [name for name in names if isinstance(name, float) or _DECIMAL.fullmatch(str(name))]
     numbers = [name for name in names if isinstance(name, int)]
     if scores and len(scores) + len(numbers) == len(names):
-        raise ValueError(f'Labels such as {min(scores, key=str)!r} look like scores, and '
-                         f'regression= is not yet available. {_TAKE_AS_CLASSES}')
+        raise ValueError(f'Labels such as {min(scores, key=str)!r} look like scores: '
+                         f'pass regression=True. {_TAKE_AS_CLASSES}')
 
 def _holds_several(name: str, names: Collection) -> bool:
     if re.search(r'[^|]\|[^|]', name): return True
@@ -71,15 +72,21 @@ def _holds_several(name: str, names: Collection) -> bool:
 def _refuse_several(names: Collection) -> None:
     cells = [name for name in names if isinstance(name, str) and _holds_several(name, names)]
     if cells:
-        raise ValueError(f'{min(cells)!r} looks like several labels in one cell, and '
-                         f'label_delim= is not yet available. {_TAKE_AS_CLASSES}')
+        cell = min(cells)
+        delimiter = next(mark for mark in '|;,' if mark in cell)
+        raise ValueError(f'{cell!r} looks like several labels in one cell: '
+                         f'pass label_delim={delimiter!r}. {_TAKE_AS_CLASSES}')
 
-def _refuse_mixed_case(names: Collection) -> None:
-    texts = sorted(map(str, names), key=lambda text: (text.lower(), text))
-    for a, b in pairwise(texts):
-        if a.lower() == b.lower() and len(a) > 1:
-            raise ValueError(f'The labels {a!r} and {b!r} differ only in case: '
-                             'make them alike, or list the classes=')
+def _folded(name: str, tags: bool) -> str:
+    text = normalize('NFKC', name).casefold()
+    return text if tags else text.rstrip('.') or text
+
+def _refuse_near_twins(names: Collection, tags: bool) -> None:
+    texts = sorted((_folded(name, tags), name) for name in map(str, names))
+    for (folded, a), (next_folded, b) in pairwise(texts):
+        if folded == next_folded and len(a) > 1:
+            raise ValueError(f'The labels {a!r} and {b!r} differ only in case, Unicode form or a '
+                             'final period: make them alike, or list the classes=')
 
 # %% ../../nbs/tasks/11_classes.ipynb #332972c5
 _NO_LABEL = -1
@@ -104,7 +111,7 @@ def _numbered_classes(numbers: set[int], complete: bool) -> list[int]:
 def classes_of(
     *columns: Iterable,  # Of labels
     complete: bool = False,  # Whether they hold every split
-    tags: bool = False,  # Whether they are the tags of words
+    tags: bool = False,  # Whether each is surely one label, as the tag of a word is
 ) -> list:
     "The classes of the labels in `columns`, in the order of their ids"
     names = set()
@@ -113,7 +120,7 @@ def classes_of(
         names.update(found)
     names.discard(IGNORE)
     _refuse_scores(names)
-    _refuse_mixed_case(names)
+    _refuse_near_twins(names, tags)
     if not tags: _refuse_several(names)
     if names and all(type(name) is int for name in names):
         return _numbered_classes(names, complete)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..common.arrays import IGNORE, NO_LIMIT, as_array, rounded_up
@@ -36,6 +37,7 @@ from fastdata.tasks.rows import (
     stripped,
     width_multiple,
 )
+from .tracing import Traced
 from ..tokenizers.framing import Framing, Template
 from ..tokenizers.protocol import Tokenizer
 
@@ -126,7 +128,7 @@ def _fitting(lens: np.ndarray, seq_len: int | None, overflow: PairOverflow) -> n
 
 # %% ../../nbs/tasks/09_pairs.ipynb #ea3ab568
 @public
-class PairDataset(Seq2SeqTask):
+class PairDataset(Seq2SeqTask, Traced):
     "Batches of `(source, decoder_input, source_mask, y)`"
     n_blank = 0
 
@@ -145,12 +147,13 @@ class PairDataset(Seq2SeqTask):
         longest_target: int | None = None,  # That of other splits, for greedy search to allow for
         n_blank: int = 0,  # How many pairs were left out beforehand for a blank side
         framed_targets: bool = True,  # False puts only EOS round a target, whatever the tokenizer
+        source_rows: ArrayLike | None = None,  # The row of the user's source that each pair is
     ):
         self._arguments = dict(
             src=src, trg=trg, seq_len=seq_len, overflow=overflow, fixed_width=fixed_width,
             pad_left=pad_left, pad_to_multiple=pad_to_multiple, decoder_start_id=decoder_start_id,
             eos_id=eos_id, longest_target=longest_target, n_blank=n_blank,
-            framed_targets=framed_targets)
+            framed_targets=framed_targets, source_rows=source_rows)
         self.src = as_corpus(src, 'src')
         self.trg = as_corpus(trg, 'trg')
         if len(src) != len(trg):
@@ -170,6 +173,7 @@ class PairDataset(Seq2SeqTask):
         targets = _bare_targets(trg, ends)
         lens = np.maximum(src.lens, targets.lengths + n_ends)
         kept = _fitting(lens, seq_len, overflow)
+        self._trace(np.flatnonzero(kept), len(kept), source_rows)
         self._sources = Spans(src.offsets[:-1][kept], src.lens[kept])
         self._targets = Spans(targets.starts[kept], targets.lengths[kept])
         lens = rounded_up(lens[kept], multiple)
@@ -201,6 +205,7 @@ class PairDataset(Seq2SeqTask):
         arguments = self._arguments | dict(longest_target=longest_target)
         return self._but(longest_target=longest_target, _arguments=arguments)
 
+    def sides(self) -> dict[str, Corpus]: return {'source': self.src, 'target': self.trg}
     def _corpora(self) -> list[Corpus]: return [self.src, self.trg]
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
