@@ -26,6 +26,7 @@ _PUBLIC = {
     'BatchDL': 'learner.batch_dl',
     'MaskTargCallback': 'learner.callbacks',
     'plot_lengths': 'learner.display',
+    'EntityF1': 'learner.entities',
     'MaskedAccuracy': 'learner.metrics',
     'TokenLoss': 'learner.metrics',
     'TokenPerplexity': 'learner.metrics',
@@ -96,6 +97,7 @@ if TYPE_CHECKING:
     from .learner.batch_dl import BatchDL
     from .learner.callbacks import MaskTargCallback
     from .learner.display import plot_lengths
+    from .learner.entities import EntityF1
     from .learner.metrics import MaskedAccuracy, TokenLoss, TokenPerplexity, bpc
     from .learner.resume import ResumeCallback
     from .loading.collate import PadCollate
