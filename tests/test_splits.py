@@ -2,6 +2,7 @@
 import gzip
 
 import datasets
+import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -466,3 +467,39 @@ def test_a_frame_whose_text_was_cleaned_is_not_trained_on_as_it_was():
     for source, name in (df.text, 'Eve'), (df.tokenized, 'Ann'):
         dls = fd.lm_dls(source, 8)
         assert dls.tok.decode(dls.train_ds[0][0]).startswith(name)
+
+
+def tokens_named(source):
+    found = find_files(source)
+    assert found.stores
+    return [None if side is None else [name_of(file) for file in side.files]
+            for side in split_files(found)]
+
+
+@pytest.mark.parametrize('protocol', ['', 'memory://'])
+def test_the_rule_holds_for_folders_of_parts_wherever_they_lie(tmp_path, protocol):
+    for name in 'train/part-0', 'train/part-1', 'dev/part-0', 'test':
+        fd.pre_tokenize([name], BYTES, tmp_path / name)
+    for name in 'train', 'dev':
+        (tmp_path / name / 'manifest.json').write_text('{"format": "fastdata-parts"}')
+    if protocol: fsspec.filesystem('memory').put(str(tmp_path), str(tmp_path), recursive=True)
+    root = f'{protocol}{tmp_path}'
+    assert tokens_named(root) == [['train'], ['dev']]
+    assert tokens_named([f'{root}/train', f'{root}/dev', f'{root}/test']) == [['train'], ['dev']]
+    assert tokens_named(f'{root}/train/*.bin') == [['part-0', 'part-1'], None]
+    assert tokens_named(f'{root}/dev') == [['dev'], None]
+    for name in 'test', 'test.bin', 'test.idx':
+        assert tokens_named(f'{root}/{name}') == [['test'], None]
+
+
+@pytest.mark.parametrize('ext', ['.npy', '.bin'])
+def test_the_rule_holds_for_files_of_bare_tokens(tmp_path, ext):
+    for token, split in enumerate(['train', 'val', 'test']):
+        path = tmp_path / f'fineweb_{split}_000001{ext}'
+        tokens = np.full(40, token, np.uint16)
+        header = np.pad(np.array([20240520, 1, len(tokens)], np.int32), (0, 253))
+        if ext == '.npy': np.save(path, tokens)
+        else: path.write_bytes(header.tobytes() + tokens.tobytes())
+    dls = fd.lm_dls(tmp_path, 4, bs=2)
+    assert [{token for x, _ in dl for token in x.flatten().tolist()}
+            for dl in dls.loaders] == [{0}, {1}]

@@ -181,6 +181,9 @@ _WORKBOOK = 'a workbook: save it as CSV, or pass pandas.read_excel(path)'
 _ARCHIVE = 'an archive: unpack it first'
 _NOT_TEXT = {'.xlsx': _WORKBOOK, '.xls': _WORKBOOK, '.ods': _WORKBOOK,
              '.zip': _ARCHIVE, '.tar': _ARCHIVE, '.tgz': _ARCHIVE, '.7z': _ARCHIVE,
+             '.npy': 'an array: if it holds tokens, keep it apart from text',
+             '.bin': "binary. If it holds tokens, as nanoGPT's do, use Corpus.open(path, "
+                     "dtype='uint16'). To learn its bytes, pass unit='bytes'",
              '.arrow': 'an Arrow file: pass datasets.Dataset.from_file(path)',
              '.feather': 'a Feather file: pass pandas.read_feather(path)'}
 
@@ -279,7 +282,7 @@ class Source:
         else:
             if found.stores:
                 raise ValueError(f'{found.files[0]} is a store, so it is tokenized already: '
-                                 'open it with Corpus.open, or join stores with Corpus.concat')
+                                 'open it with Corpus.open')
             self.data = one_split(found, reading.splits)
             self.name = found.name
             self.files = files or [TextFile(path, reading.encoding) for path in self.data.files]

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['LINE_FEED', 'Format', 'CODECS', 'FORMATS', 'BLOCK', 'MAX_RECORD', 'THREADS', 'line_ends', 'after_last_line',
-           'with_line_feeds', 'is_url', 'is_on_the_web', 'without_codec', 'suffix_of', 'file_system', 'url_beside',
-           'TextFile', 'aligned_lines', 'in_step', 'read_lines']
+           'with_line_feeds', 'is_on_the_web', 'without_codec', 'suffix_of', 'file_system', 'url_beside', 'TextFile',
+           'aligned_lines', 'in_step', 'read_lines']
 
 # %% ../../nbs/sources/00_files.ipynb #496034fd
 import lzma
@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from io import TextIOWrapper
 from os.path import expanduser, getsize, isfile, splitext
 from stat import S_ISREG
@@ -27,6 +27,7 @@ import pyarrow as pa
 
 from ..common.arrays import ceil_div
 from ..common.kernels import kernel
+from ..common.store_paths import is_url
 from ..common.strings import as_strings, pack
 
 # %% ../../nbs/sources/00_files.ipynb #7366c684
@@ -76,12 +77,7 @@ FORMATS: dict[str, Format] = {
     '.jsonl': 'jsonl', '.ndjson': 'jsonl', '.json': 'jsonl',
     '.parquet': 'parquet', '.pq': 'parquet',
 }
-_URL = re.compile(r'([a-z]+::)*[a-z][a-z0-9+]+://\S')
 _WEB = 'http://', 'https://'
-
-def is_url(path: str) -> bool:
-    "Whether `path` starts with a protocol, such as `s3://`"
-    return '://' in path and _URL.match(path) is not None
 
 def is_on_the_web(path: str) -> bool:
     "Whether `path` is an HTTP address, where `?` starts a query and is no wildcard"
@@ -152,13 +148,19 @@ class TextFile:
         self.suffix = suffix_of(name)
         self.remote = is_url(self.path)
 
+    @cached_property
+    def _regular_size(self) -> int | None:
+        "Its size when first asked, if it is an ordinary local file"
+        stat = os.stat(self.path)
+        return stat.st_size if S_ISREG(stat.st_mode) else None
+
     @property
     def utf8(self) -> bool: return lookup(self.encoding).name in ('utf-8', 'utf-8-sig')
 
     @property
     def repeatable(self) -> bool:
         "Whether it can be read twice, as a pipe cannot"
-        return self.remote or isfile(self.path)
+        return self.remote or self._regular_size is not None
 
     @property
     def seekable(self) -> bool:
@@ -169,8 +171,7 @@ class TextFile:
     def small(self) -> bool:
         "Whether it is a whole local file of at most 16 kB, uncompressed"
         if self.codec or self.remote or self.start or self.stop is not None: return False
-        stat = os.stat(self.path)
-        return S_ISREG(stat.st_mode) and stat.st_size <= _SMALL
+        return self._regular_size is not None and self._regular_size <= _SMALL
 
     @property
     def size(self) -> int:
@@ -227,6 +228,12 @@ class TextFile:
             held = b'\r' if data.endswith(b'\r') else b''
             yield with_line_feeds(data.removesuffix(held), self.lone_cr)
         if held: yield b'\n'
+
+    def contents(self) -> bytes:
+        "All the `pieces` at once. For a small file, streaming would cost more than reading."
+        if not self.small or not self.utf8: return b''.join(self.pieces())
+        with open(self.path, 'rb', buffering=0) as file:
+            return with_line_feeds(file.readall().removeprefix(BOM_UTF8), self.lone_cr)
 
     def _recoded(self) -> Iterator[bytes]:
         line = 1

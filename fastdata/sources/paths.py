@@ -19,12 +19,19 @@ from typing import Any
 from fastcore.foundation import L
 
 from ..common.checks import report
-from ..common.store_paths import is_store, is_store_file, store_prefix
+from fastdata.common.store_paths import (
+    MANIFEST,
+    STORE_SUFFIXES,
+    is_store,
+    is_store_file,
+    is_url,
+    store_prefix,
+)
 from fastdata.sources.files import (
     FORMATS,
+    TextFile,
     file_system,
     is_on_the_web,
-    is_url,
     suffix_of,
     url_beside,
     without_codec,
@@ -39,7 +46,7 @@ class FileList:
     name: str  # What messages call it
     typed: Sequence[str] = ()  # The paths, folders and globs that the user gave
     is_folder: bool = False  # Whether that was just `root`
-    stores: bool = False  # Whether `files` are the prefixes of stores
+    stores: bool = False  # Whether `files` are tokens already, as `Corpus.open` takes them
     settled: bool = False  # Whether the rule for splits has been applied
 
     def only(self, files: list[str]) -> 'FileList':
@@ -91,6 +98,7 @@ def _remote_files(url: str) -> list[str]:
     system, path = file_system(url)
     matched = system.glob(path) if has_magic(path) else [path]
     found = {file for match in matched for file in system.find(match)}
+    if not found and system.isfile(f'{path}.idx'): return [f'{url}.idx']  # the prefix of a store
     if not found: raise FileNotFoundError(f'No file matches {url!r:.200}')
     shown = [file for file in found if not any(map(_is_hidden, file.removeprefix(path).split('/')))]
     return [url_beside(url, file) for file in shown]
@@ -115,31 +123,62 @@ def is_file(path: str) -> bool:
     system, inside = file_system(path)
     return system.isfile(inside)
 
+# %% ../../nbs/sources/01_paths.ipynb #77c466b8
+_LLMC_STARTS = [number.to_bytes(4, 'little') for number in (20240520, 20240801)]
+
+def _store_files(files: list[str]) -> set[str]:
+    "Those of `files` that belong to stores. Remote ones are known by name, to spare requests."
+    candidates = [file for file in files if file.endswith(STORE_SUFFIXES)]
+    if not candidates or not is_url(candidates[0]): return set(filter(is_store_file, candidates))
+    prefixes = {file.rpartition('.')[0] for file in candidates if file.endswith(('.idx', '.bin'))}
+    indexed = {file.removesuffix('.idx') for file in candidates if file.endswith('.idx')}
+    if indexed: prefixes = indexed
+    elif prefixes and not is_file(f'{min(prefixes)}.idx'): return set()
+    manifests = {f'{dirname(prefix)}/{MANIFEST}' for prefix in prefixes}
+    return {file for file in candidates if file.rpartition('.')[0] in prefixes or file in manifests}
+
+def _stores_of(files: set[str]) -> list[str]:
+    "The folders of parts that `files` make up, and the prefixes of the other stores"
+    folders = {dirname(file) for file in files if name_of(file) == MANIFEST}
+    prefixes = {file.rpartition('.')[0] for file in files if dirname(file) not in folders}
+    return sorted(folders | prefixes)
+
+def _are_bare_tokens(files: list[str]) -> bool:
+    if all(file.endswith('.npy') for file in files): return True
+    if not all(file.endswith('.bin') for file in files): return False
+    first = TextFile(files[0])
+    if not first.repeatable: return False
+    with first.opened() as opened: return opened.read(4) in _LLMC_STARTS
+
 # %% ../../nbs/sources/01_paths.ipynb #b49479cd
 def _expanded(path: str) -> FileList:
     "What one absolute path, folder or glob names"
     alone = FileList([path], dirname(path), path, [path])
-    if is_on_the_web(path): return alone
+    if is_on_the_web(path):
+        return replace(alone, stores=path.endswith(('.idx', '.npy', f'/{MANIFEST}')))
     names_folder = is_folder(path)
-    if not is_url(path) and not names_folder:
-        exists = os.path.exists(path)
-        if is_store(path) and (not exists or is_store_file(path)):
-            return replace(alone, files=[store_prefix(path).as_posix()], stores=True)
-        if exists: return alone
-    found = _remote_files(path) if is_url(path) else _local_files(path)
-    if found == [path]: return alone
+    if is_url(path): found = _remote_files(path)
+    elif names_folder: found = _local_files(path)
+    elif os.path.exists(path): found = [path]
+    elif is_store(path): return replace(alone, files=[store_prefix(path).as_posix()], stores=True)
+    else: found = _local_files(path)
 
-    root = path
-    while not names_folder and has_magic(root): root = dirname(root)
     found.sort(key=lambda file: file.replace('/', '\0'))  # folder by folder
-    of_stores = set() if is_url(path) else set(filter(is_store_file, found))
+    of_stores = _store_files(found)
+    if found == [path] and not of_stores: return replace(alone, stores=_are_bare_tokens(found))
+    root = path if names_folder else dirname(path)
+    while not names_folder and has_magic(root): root = dirname(root)
     texts = [file for file in found if file not in of_stores]
     data = [file for file in texts if not _is_about_data(file)]
     listed = FileList(data, root, path, [path], names_folder)
-    if data: return listed
-    if of_stores:
-        prefixes = {file.rpartition('.')[0] for file in of_stores}
-        return replace(listed, files=sorted(prefixes), stores=True)
+    are_tokens = bool(data) and _are_bare_tokens(data)
+    # Megatron keeps its shuffles beside its stores, in .npy files
+    if of_stores and (not data or (are_tokens and data[0].endswith('.npy'))):
+        stores = _stores_of(of_stores)
+        is_one = len(stores) == 1 and (stores == [path] or not (names_folder or has_magic(path)))
+        if is_one: return FileList(stores, dirname(stores[0]), path, stores, stores=True)
+        return replace(listed, files=stores, stores=True)
+    if data: return replace(listed, stores=are_tokens)
     if texts and not names_folder: return listed.only(texts)  # a glob such as */README.md
     raise FileNotFoundError(f'The folder {path} holds no text files')
 

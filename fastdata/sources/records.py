@@ -182,7 +182,7 @@ def _records_in(document: Any) -> list:
     return [{name: column[row] for name, column in document.items()} for row in columns[0]]
 
 def _document(file: TextFile) -> list:
-    text = file.decoded(0, memoryview(b''.join(file.pieces())))
+    text = file.decoded(0, memoryview(file.contents()))
     try: values = list(_values_in(text))
     except json.JSONDecodeError as e:
         raise ValueError(f'{file.path}, line {e.lineno}: this is not JSON ({e.msg})') from None

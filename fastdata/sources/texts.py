@@ -197,7 +197,7 @@ Inspector: TypeAlias = Callable[[TextFile, bytes], None]
 
 def _small_files(files: list[TextFile], unit: Unit, parts: FileParts | None,
                  inspect: Inspector | None) -> Texts:
-    contents = [b''.join(file.pieces()) for file in files]
+    contents = [file.contents() for file in files]
     if inspect is not None:
         for file, content in zip(files, contents): inspect(file, content)
     data = b''.join(contents)
