@@ -501,5 +501,5 @@ def test_the_rule_holds_for_files_of_bare_tokens(tmp_path, ext):
         if ext == '.npy': np.save(path, tokens)
         else: path.write_bytes(header.tobytes() + tokens.tobytes())
     dls = fd.lm_dls(tmp_path, 4, bs=2)
-    assert [{token for x, _ in dl for token in x.flatten().tolist()}
+    assert [{token for _, y in dl for token in y[y >= 0].tolist()}
             for dl in dls.loaders] == [{0}, {1}]
