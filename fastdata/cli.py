@@ -17,7 +17,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from shutil import rmtree
 from typing import Any, NoReturn
 from warnings import catch_warnings
 
@@ -43,20 +42,28 @@ def _tokenizer(args: Namespace) -> Any:
     if args.tokenizer == 'chars': return fastdata.VocabTokenizer(split='chars', **ends)
     with _without_torch(): return fastdata.HFTokenizer(args.tokenizer, **ends)
 
+def _template(given: str | None) -> str | bool | None:
+    if given is not None and os.path.isfile(given): return Path(given).read_text(encoding='utf-8')
+    return False if given == 'none' else given
+
 def _tokenize(args: Namespace) -> None:
+    from fastdata.prepare.filters import parse_filter
     from fastdata.sources.core import Reading
     from fastdata.sources.files import is_url
     by_position = args.header is not None
     fields = [int(name) if name.isdecimal() and by_position else name
               for name in args.field or ['text']]
-    reading = Reading.among(vars(args) | {'field': fields})
+    reading = Reading.among(vars(args) | {'field': fields[0] if len(fields) == 1 else fields})
     sources = [name if is_url(name) else Path(name) for name in args.source]
+    options = reading.as_dict() | dict(
+        keep=args.keep, where=None if args.where is None else parse_filter(args.where),
+        overwrite=args.overwrite, workers=args.workers, part_size=args.part_size,
+        chat=args.chat, template=_template(args.template), score=args.score, unusable=args.unusable)
     with ExitStack() as stack:
         client = None
         if args.scheduler:
             client = stack.enter_context(need('distributed', 'dask').Client(args.scheduler))
-        print(fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client,
-                                    overwrite=args.overwrite, **reading.as_dict()))
+        print(fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client, **options))
 
 def _merge(args: Namespace) -> None:
     print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
@@ -67,20 +74,27 @@ _MOST_LENGTHS = 2**22  # The percentiles of a larger store come from an even sam
 
 def _info(args: Namespace) -> None:
     import numpy as np
-    corpus = fastdata.Corpus.open(args.prefix)
+    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype)
     step = len(corpus) // _MOST_LENGTHS + 1
     lengths = np.sort(corpus.spans(np.arange(0, len(corpus), step)).lengths)
     percentiles = {f'{percent}%': int(lengths[(len(lengths) - 1) * percent // 100])
                    for percent in _PERCENTILES if len(lengths)}
     facts = dict(sequences=len(corpus), documents=corpus.n_docs, tokens=corpus.n_tokens,
                  dtype=corpus.dtype.name, length_percentiles=percentiles, sampled=step > 1,
-                 tokenizer=corpus.tok and repr(corpus.tok))
+                 tokenizer=corpus.tok and repr(corpus.tok), kind=corpus.about.get('kind'),
+                 columns=list(corpus.columns), has_mask=corpus.has_mask)
     if args.json: print(json.dumps(facts))
     else:
         for name, value in facts.items(): print(f"{name.replace('_', ' '):<20}{value}")
 
+def _overlap(args: Namespace) -> None:
+    found = fastdata.overlap(args.train, args.held_out, whole('-n', args.n))
+    if args.json:
+        for record in found.records(): print(json.dumps(record))
+    else: found.show(whole('--show', args.show, 0))
+
 def _show(args: Namespace) -> None:
-    corpus = fastdata.Corpus.open(args.prefix)
+    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype)
     if not 0 <= args.start < len(corpus):
         raise IndexError(f'--start {args.start} is not among {len(corpus)} sequences')
     for i in range(args.start, min(args.start + whole('-n', args.n), len(corpus))):
@@ -90,19 +104,17 @@ def _show(args: Namespace) -> None:
         print(f'{i}\t{shown!r}{more}')
 
 # %% ../nbs/20_cli.ipynb #88a2c83f
-_CACHE_ENTRY = re.compile(r'.*-[0-9a-f]{16}\.(bin|idx|json)|\..*\.fastdata-(lock|new|draft|shards)')
-
 def _cache(args: Namespace) -> None:
     from fastdata.prepare.keys import cache_folder
+    from fastdata.prepare.upkeep import cache_entries, cache_limit, total_size
     print(cache_folder())
-    for path in sorted(cache_folder().glob('*')):
-        if not _CACHE_ENTRY.fullmatch(path.name): continue
-        if path.suffix == '.bin':
-            note = '  removed' if args.clear else ''
-            print(f'{path.stat().st_size / 1e6:10,.1f} MB  {path.stem}{note}')
-        if not args.clear: continue
-        if path.is_dir(): rmtree(path)
-        else: path.unlink()
+    entries = cache_entries()
+    for entry in entries:
+        if args.clear: entry.remove()
+        note = '  removed' if args.clear else ''
+        print(f'{total_size([entry]) / 1e6:10,.1f} MB  {entry.name}{note}')
+    if not args.clear:
+        print(f'{total_size(entries) / 1e6:10,.1f} MB  in all, of {cache_limit() / 1e9:g} GB')
 
 def _upgrade(args: Namespace) -> None:
     from fastdata.upgrade import upgrade
@@ -115,13 +127,19 @@ class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f'{self.prog}: {message} (see --help)\n')
 
-def _add_output(command: ArgumentParser) -> None:
+def _add_input(command: ArgumentParser) -> None:
     add = command.add_argument
-    add('--out', required=True, metavar='PREFIX', help='write PREFIX.bin, .idx and .json')
+    add('prefix', metavar='STORE', help='a prefix, a folder, a glob, a URL or a bare token file')
+    add('--dtype', help="the type of a bare file's tokens, such as uint16")
+
+def _add_output(command: ArgumentParser, more: str = '') -> None:
+    add = command.add_argument
+    add('--out', required=True, metavar='PREFIX',
+        help=f'write PREFIX.bin, .idx and .json, here or at a URL{more}')
     add('--overwrite', action='store_true', help='replace files that fastdata did not write')
 
 def _add_tokenize_options(command: ArgumentParser) -> None:
-    _add_output(command)
+    _add_output(command, '. Ending in /, a folder of parts, in which a rerun does only what is new')
     add = command.add_argument
     add('source', nargs='+', metavar='SOURCE', help='files, folders, globs or URLs')
     add('--tokenizer', default='bytes', metavar='NAME',
@@ -143,15 +161,38 @@ def _add_tokenize_options(command: ArgumentParser) -> None:
     add('--header', type=int, metavar='LINE', help="the line of a table's header, or 0 for none")
     add('--no-splits', dest='splits', action='store_false',
         help='read all the files as one source, even those named like test.txt')
+    add('--keep', action='append', default=[], metavar='COLUMN',
+        help='store this column for each document; may be repeated')
+    add('--where', metavar='CONDITION',
+        help="""read only such rows, as in "score >= 3 and language in ('en', 'de')" """)
+    add('--workers', type=int, metavar='N', help='share the work among N processes here')
+    add('--part-size', type=int, metavar='BYTES', help='of the source, in each part (default: 32 MiB)')
     add('--scheduler', metavar='ADDRESS', help='share the work through this Dask scheduler')
 
+def _add_chat_options(command: ArgumentParser) -> None:
+    add = command.add_argument_group('conversations').add_argument
+    add('--chat', action='store_true', help='read conversations, and store what is scored')
+    add('--template', metavar='FILE',
+        help="a Jinja file, the name of one of the tokenizer's templates, or none (default: its own)")
+    add('--score', choices=['assistant', 'last', 'all'], default='assistant',
+        help="the assistant's turns (default), the last of them, or every token")
+    add('--unusable', choices=['raise', 'drop'], default='raise', help='what a bad record does')
+
 def _add_show_options(command: ArgumentParser) -> None:
+    _add_input(command)
     add = command.add_argument
-    add('prefix', metavar='PREFIX')
     add('-n', type=int, default=5, help='how many (default: 5)')
     add('--start', type=int, default=0, help='the first one (default: 0)')
     add('--tokens', type=int, default=200, help='most tokens to show of each (default: 200)')
     add('--ids', action='store_true', help='print ids, not text')
+
+def _add_overlap_options(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add('train', metavar='TRAIN', help='a store, of any size')
+    add('held_out', metavar='HELD_OUT', help='a store made with the same tokenizer')
+    add('-n', type=int, default=50, help='the tokens in a run (default: 50)')
+    add('--show', type=int, default=5, metavar='K', help='the longest K passages (default: 5)')
+    add('--json', action='store_true', help='print every passage, as a line of JSON')
 
 def _parser() -> ArgumentParser:
     parser = _Parser(prog='fastdata', description='Tokenize text into stores, and look at them')
@@ -166,12 +207,16 @@ def _parser() -> ArgumentParser:
     tokenize = command('tokenize', _tokenize,
                        'Tokenize files into a store, unless it is up to date')
     _add_tokenize_options(tokenize)
+    _add_chat_options(tokenize)
 
     info = command('info', _info, "A store's counts, length percentiles and tokenizer")
-    info.add_argument('prefix', metavar='PREFIX')
+    _add_input(info)
     info.add_argument('--json', action='store_true', help='print JSON')
 
     _add_show_options(command('show', _show, 'Some sequences of a store, as text'))
+
+    _add_overlap_options(command('overlap', _overlap,
+                                 'The passages of held-out documents that training has too'))
 
     merge = command('merge', _merge, 'Join stores in order')
     merge.add_argument('prefix', nargs='+', metavar='PREFIX')
@@ -187,7 +232,7 @@ def _parser() -> ArgumentParser:
     return parser
 
 # %% ../nbs/20_cli.ipynb #21b3a046
-_ADVICE = re.compile(r"""\b(source|field|format|header|quoted|splits|nulls|encoding)"""
+_ADVICE = re.compile(r"""\b(source|field|format|header|quoted|splits|nulls|encoding|dtype|unusable)"""
                      r"""=('[^']*'|\[[^]]*]|\([^)]*\)|\w+)(,(?= \w+=))?""")
 _SWITCHES = {'quoted=False': '--unquoted', 'quoted=True': '--quoted', 'splits=False': '--no-splits'}
 

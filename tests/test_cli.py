@@ -10,6 +10,7 @@ import sys
 import termios
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import python
 
@@ -19,12 +20,16 @@ from fastdata.cli import main
 
 def test_every_command_works_without_torch_or_fastai(tmp_path, pretrained):
     (tmp_path / 'a.jsonl').write_text('{"body": "Hello world"}\n{"body": "\\u001b[31m"}\n')
+    messages = [dict(role='user', content='Hi'), dict(role='assistant', content='Hello')]
+    (tmp_path / 'chats.jsonl').write_text(json.dumps(dict(messages=messages)))
     code = '''
 import os, sys
 from fastdata.cli import main
 os.chdir(sys.argv[1])
 for command in ('tokenize a.jsonl --out a --field body --tokenizer openai-community/gpt2 --eos', 'merge a a --out b',
-                'info b --json', 'show b -n 2', 'cache'):
+                'info b --json', 'show b -n 2', 'cache', 'overlap a b -n 2',
+                'tokenize a.jsonl --out parts/ --field body --keep body --where len(body)>5',
+                'tokenize chats.jsonl --out chats --chat --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct'):
     assert main(command.split()) == 0
 assert not {'torch', 'fastai'} & set(sys.modules)'''
     result = python(code, tmp_path)
@@ -36,6 +41,34 @@ assert not {'torch', 'fastai'} & set(sys.modules)'''
     assert info['length_percentiles']['0%'] == 3
     assert lines[3:5] == ["0\t'Hello world<|endoftext|>'", "1\t'\\x1b[31m<|endoftext|>'"]
     assert 'Tokenizing' not in result.stderr
+    assert fastdata.Corpus.open(tmp_path / 'parts').meta['body'].tolist() == ['Hello world']
+    chats = fastdata.Corpus.open(tmp_path / 'chats')
+    assert chats.tok.text(chats.tokens[chats.scored], specials=True) == 'Hello<|im_end|>'
+    with pytest.raises(ValueError, match='chat_dls'): fastdata.lm_dls(tmp_path / 'chats')
+
+
+@pytest.mark.parametrize('name', ['a.jsonl', 'a.csv', 'a.parquet'])
+@pytest.mark.parametrize('condition', [
+    'score >= 3', "1 < score <= 4 and language in ('en', 'de')", "not (language == 'en' or score < 2)",
+    "'7' in text", 'len(text) > 6 and score != -1', 'score > 2.5'])
+def test_a_filter_passes_the_rows_that_python_would(tmp_path, name, condition):
+    rows = [dict(id=i, score=i % 6, language=['en', 'de', 'fr', 'nl'][i % 4], text=f'text {i}') for i in range(40)]
+    frame = pd.DataFrame(rows)
+    frame.to_json(tmp_path / 'a.jsonl', orient='records', lines=True)
+    frame.to_csv(tmp_path / 'a.csv', index=False)
+    frame.to_parquet(tmp_path / 'a.parquet')
+    assert not main(['tokenize', f'{tmp_path}/{name}', '--out', f'{tmp_path}/out', '--keep', 'id', '--where', condition])
+    expected = [row['id'] for row in rows if eval(condition, dict(row))]
+    assert fastdata.Corpus.open(tmp_path / 'out').meta['id'].tolist() == expected
+
+
+@pytest.mark.parametrize('condition', ["open('ran', 'w')", 'score >', 'scores > 1', "score > 'a'", 'text'])
+def test_a_bad_filter_is_never_run_and_gets_one_line(tmp_path, capsys, monkeypatch, condition):
+    monkeypatch.chdir(tmp_path)
+    Path('a.jsonl').write_text('{"text": "a", "score": 1}\n')
+    assert main(['tokenize', 'a.jsonl', '--out', 'out', '--where', condition]) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert [path.name for path in tmp_path.glob('[!.]*')] == ['a.jsonl']
 
 
 @pytest.mark.parametrize(

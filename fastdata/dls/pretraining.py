@@ -11,9 +11,16 @@ from typing import Annotated, Any, Literal
 from ..common.checks import choice, whole
 from ..common.options import declares
 from .building import BatchRows, Loading, TaskLoaders
-from .running_text import Shape, TextTask, text_loaders
+from fastdata.dls.running_text import (
+    TEXT_OPTIONS,
+    Shape,
+    TextTask,
+    find_texts,
+    text_loaders,
+    wants_prompts,
+)
 from ..loading.loader import expected_world_size
-from ..sources.core import Reading, TextSource
+from ..sources.core import TextSource
 from ..sources.validation import Valid
 from ..tasks.bert import BertDataset
 from ..tasks.causal import DocumentDataset, LMDataset, PackedDataset
@@ -76,7 +83,7 @@ def _windows_task(layout: str, seq_len: int, eos: bool | None, loading: Loading)
     return TextTask(LMDataset, shape, ByteTextTokenizer(), options, valid_changes)
 
 # %% ../../nbs/dls/02_pretraining.ipynb #315ba761
-@declares(Loading, Reading)
+@declares(Loading, *TEXT_OPTIONS)
 def lm_dls(
     source: TextSource,
     seq_len: RowLength = 512,
@@ -88,18 +95,19 @@ def lm_dls(
     pack: Annotated[bool, 'Pack whole texts into rows, isolated from each other'] = False,
     eos: Eos = None,
     prompts: Annotated[
-        bool | None, 'Score only the last field of each row. The default is to, with several.'] = None,
+        bool | None,
+        'Score only the last field of each row. The default is to, with several fields or with a '
+        'store that was made from several.'] = None,
     overflow: DocumentOverflow = None,
     pad_to_multiple: PadToMultiple = 1,
     attention: Attention = None,
     **options: Any,
 ) -> TaskLoaders:
     "Next-token batches. With `field=('prompt', 'completion')`, only the completions are scored."
-    reading = Reading.among(options)
     loading = Loading.among(options | dict(bs=bs))
     seq_len = whole('seq_len', seq_len)
-    if prompts is None:
-        prompts = isinstance(reading.field, tuple | list) and len(reading.field) > 1
+    texts = find_texts(source, valid, tok, options)
+    prompts = wants_prompts(texts, prompts)
     choice('layout', layout, Literal['texts', None] if pack or prompts else CausalLayout)
     if pack:
         _refuse('for rows that are not packed', pad_to_multiple=pad_to_multiple != 1)
@@ -114,10 +122,10 @@ def lm_dls(
         _refuse("for layout='texts': windows always fill seq_len",
                 overflow=overflow is not None, pad_to_multiple=pad_to_multiple != 1)
         task = _windows_task(layout or 'windows', seq_len, eos, loading)
-    return text_loaders(task, source, valid, tok, reading, loading)
+    return text_loaders(task, texts, loading)
 
 # %% ../../nbs/dls/02_pretraining.ipynb #72de3816
-@declares(Masking, Loading, Reading)
+@declares(Masking, Loading, *TEXT_OPTIONS)
 def mlm_dls(
     source: TextSource,
     seq_len: RowLength = 512,
@@ -139,10 +147,10 @@ def mlm_dls(
                     Shape('texts' if layout == 'texts' else 'stream', eos=eos),
                     ByteTextTokenizer(specials=['<mask>']), task_options, valid_changes={})
     loading = Loading.among(options | dict(bs=bs))
-    return text_loaders(task, source, valid, tok, Reading.among(options), loading)
+    return text_loaders(task, find_texts(source, valid, tok, options), loading)
 
 # %% ../../nbs/dls/02_pretraining.ipynb #3476b5c5
-@declares(BertMasking, Loading, Reading)
+@declares(BertMasking, Loading, *TEXT_OPTIONS)
 def bert_dls(
     source: TextSource,
     seq_len: RowLength = 512,
@@ -162,12 +170,12 @@ def bert_dls(
     default_tok = ByteTextTokenizer(specials=['<mask>', '<cls>', '<sep>'])
     task = TextTask(BertDataset, Shape('sentences'), default_tok, task_options, _ONE_PASS)
     loading = Loading.among(options | dict(bs=bs))
-    return text_loaders(task, source, valid, tok, Reading.among(options), loading)
+    return text_loaders(task, find_texts(source, valid, tok, options), loading)
 
 # %% ../../nbs/dls/02_pretraining.ipynb #6cf021d3
 _BYT5_SENTINELS = 125
 
-@declares(Loading, Reading)
+@declares(Loading, *TEXT_OPTIONS)
 def t5_dls(
     source: TextSource,
     seq_len: Annotated[int, "The width of the encoder's input"] = 512,
@@ -198,4 +206,4 @@ def t5_dls(
     default_tok = ByteTextTokenizer(extra_ids=max(n_sentinels, _BYT5_SENTINELS))
     task = TextTask(T5Dataset, shape, default_tok, task_options, _ONE_PASS)
     loading = Loading.among(options | dict(bs=bs))
-    return text_loaders(task, source, valid, tok, Reading.among(options), loading)
+    return text_loaders(task, find_texts(source, valid, tok, options), loading)

@@ -16,7 +16,9 @@ from ..common.checks import whole
 from ..common.options import declares
 from ..corpus.core import Corpus
 from .column import TokenArray
-from .pipeline import Job, tokenize_source
+from .encoders import TextEncoder
+from .jobs import Job
+from .pipeline import tokenize_source
 from ..sources.core import Reading, Source, TextSource
 from ..sources.tables import find_column
 from ..tokenizers.bytes import ByteTextTokenizer
@@ -70,7 +72,7 @@ def read_and_prepare_data(
         raise ValueError("unit='bytes' has no lines of text: give a seq_length")
     else:
         texts = list(source.texts())
-        corpus = Job(source).run(texts, tokenizer)
+        corpus = Job(source, TextEncoder.of(source, tokenizer), texts).in_memory()
         columns['text'] = pd.array(pa.chunked_array([part.strings for part in texts]), dtype='str')
     columns |= _columns(corpus, tokenizer.is_lm)
     columns['lens_cum_sum'] = corpus.offsets[1:].copy()
