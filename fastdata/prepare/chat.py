@@ -181,10 +181,10 @@ class ChatEncoder:
     def _read(self, record: Any) -> list[_Text | _Row]:
         found = conversation_in(record, self.fields, self.answered)
         if isinstance(found, Conversation): return [self._text(found, self.chatting.template is False)]
-        if not self.answered and found.scored.any():
-            starts = np.flatnonzero(found.scored & ~np.append(False, found.scored[:-1]))
-            found = ReadyIds(found.ids[:starts[-1]], found.scored[:starts[-1]])
-        return [_ready_row(found, self.tok, self.chatting.score)]
+        row = _ready_row(found, self.tok, self.chatting.score if self.answered else 'last')
+        if self.answered or not row.ends: return [row]
+        answer_start = row.scored.argmax()
+        return [_Row(row.ids[:answer_start], row.scored[:answer_start], [])]
 
     def _read_all(self, records: Sequence, place: Callable[[int], str]) -> Iterator[list[_Text | _Row]]:
         for number, record in enumerate(records):
@@ -238,7 +238,8 @@ class ChatEncoder:
         tokens = np.concatenate([row.ids for row in joined], dtype=self.tok.dtype, casting='unsafe')
         lens = np.array([length for _, lengths in documents for length in lengths], np.int64)
         opens = edges_of([len(lengths) for _, lengths in documents])[:-1]
-        return Piece(tokens, lens, opens, np.concatenate([row.scored for row in joined]))
+        scored = np.concatenate([row.scored for row in joined]) if self.answered else None
+        return Piece(tokens, lens, opens, scored)
 
 # %% ../../nbs/prepare/10_chat.ipynb #20d9cf30
 def _prompt_length(chosen: _Row, rejected: _Row) -> int:

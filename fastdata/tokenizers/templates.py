@@ -26,13 +26,17 @@ from .subwords import HFTokenizer
 from .turns import Outline, Turn, check_calls, find_turns, outline_of
 
 # %% ../../nbs/tokenizers/14_templates.ipynb #b4d99aed
-def _marked_turns(marks: list[Span], turns: list[Turn]) -> list[Turn]:
-    "Each mark, from the start of the turn that it belongs to"
-    marked = []
+def _marked_turns(marks: list[Span], turns: list[Turn], text: str, endings: Endings) -> list[Turn]:
+    "What is marked of each turn, with its end-of-turn token"
+    marked: list[Turn] = []
     for start, end in marks:
         turn = next((turn for turn in turns if turn.end > start), None)
-        if turn is not None and end > max(start, turn.start):
-            marked.append(Turn(turn.message, max(start, turn.start), end))
+        if turn is None or end <= turn.start or end == start: continue
+        start = max(start, turn.start)
+        if text[end:turn.end].strip() in endings.terminators: end = turn.end
+        if marked and marked[-1].message == turn.message and marked[-1].end >= start:
+            start = marked.pop().start
+        marked.append(Turn(turn.message, start, end))
     return marked
 
 def _by_marks_alone(marks: list[Span], messages: list[Message], text: str) -> list[Turn] | None:
@@ -83,7 +87,8 @@ class _Variant:
             if turns is None: raise
             return Rendered(text, turns)
         is_open = not self.endings.closes and messages[-1]['role'] == 'assistant'
-        return Rendered(text, _marked_turns(marks, turns) if render.has_marks else turns, is_open)
+        if render.has_marks: turns = _marked_turns(marks, turns, text, self.endings)
+        return Rendered(text, turns, is_open)
 
 @lru_cache(32)
 def _variant(source: str, variables: str) -> _Variant: return _Variant(source, json.loads(variables))

@@ -1,0 +1,116 @@
+"Conversations, beside trl's SFTTrainer"
+import json
+import random
+from contextlib import redirect_stdout
+from copy import deepcopy
+from functools import partial
+from io import StringIO
+from time import perf_counter
+
+import datasets
+import transformers as tf
+import trl
+
+import fastdata as fd
+from fastdata.tokenizers.proving import checked_engine_of
+from fastdata.tokenizers.references import reference_of
+
+from .timing import medians, once, race, row
+
+NAME = 'HuggingFaceTB/SmolLM2-135M-Instruct'
+SEQ_LEN = 1024
+QUIET = dict(use_cpu=True, bf16=False, report_to=[], save_strategy='no', disable_tqdm=True)
+
+
+def conversations(text):
+    "One to four exchanges: a paragraph asks, and one to four paragraphs answer"
+    rng = random.Random(0)
+    paragraphs = iter(o for o in text.raw.decode().split('\n\n') if o.strip() and len(o) < 1024)
+    while True:
+        messages = []
+        for _ in range(rng.randint(1, 4)):
+            question, *answer = (next(paragraphs, None) for _ in range(rng.randint(2, 5)))
+            if answer[-1] is None: return
+            messages += [dict(role='user', content=question), dict(role='assistant', content='\n\n'.join(answer))]
+        yield dict(messages=messages)
+
+
+def small_llama(tok):
+    return tf.LlamaForCausalLM(tf.LlamaConfig(
+        vocab_size=len(tok), hidden_size=128, intermediate_size=384, num_hidden_layers=4,
+        num_attention_heads=4, tie_word_embeddings=True))
+
+
+def sft_trainer(text, model, tok, data, **options):
+    args = trl.SFTConfig(text.tmp / 'sft', assistant_only_loss=True, max_length=SEQ_LEN, **QUIET | options)
+    return trl.SFTTrainer(model, args, train_dataset=data, processing_class=tok)
+
+
+def chats(text):
+    "From a JSON Lines file to the first packed batch. Neither side keeps a cache or a loaded engine."
+    path = text.tmp / 'chats.jsonl'
+    with open(path, 'w', encoding='utf-8') as file:
+        for record in conversations(text):
+            file.write(json.dumps(record, ensure_ascii=False) + '\n')
+            if file.tell() > 12e6: break
+    mb = path.stat().st_size / 1e6
+    tok = tf.AutoTokenizer.from_pretrained(NAME)
+    model = small_llama(tok)
+
+    def ours():
+        checked_engine_of.cache_clear()
+        reference_of.cache_clear()
+        fd.chat_dls(path, tok, SEQ_LEN, bs=8, pack=True, valid=0, cache=False).one_batch()
+
+    def theirs(**options):
+        data = datasets.Dataset.from_json(str(path), cache_dir=text.tmp / 'arrow', keep_in_memory=True)
+        next(iter(sft_trainer(text, model, tok, data, packing=True, **options).get_train_dataloader()))
+
+    job = f'Conversations to the first packed batch, {mb:.0f} MB'
+    race(job, once(ours, mb), {"trl's SFTTrainer": once(theirs, mb)}, 'MB/s', target=8, rounds=1)
+    in_processes = once(partial(theirs, dataset_num_proc=2), mb)()
+    row(job, once(ours, mb)(), 'the same, with dataset_num_proc=2', in_processes, 'MB/s')
+
+
+def chat_training(text):
+    "One epoch of the same conversations, in 32 bits, with the assistant's turns scored"
+    tok = tf.AutoTokenizer.from_pretrained(NAME)
+    model = small_llama(tok)
+    records = []
+    n_tokens = 0
+    for record in conversations(text):
+        length = len(tok.apply_chat_template(record['messages'])['input_ids'])
+        if length > SEQ_LEN: continue  # the two sides would cut it differently
+        records.append(record)
+        n_tokens += length
+        if len(records) == 32: break
+
+    def training(make):
+        def run():
+            trainer = make(deepcopy(model))
+            with redirect_stdout(StringIO()):
+                start = perf_counter()
+                trainer.train()
+                return n_tokens / (perf_counter() - start)
+        return run
+
+    def ours(model):
+        args = tf.TrainingArguments(text.tmp / 'ours', num_train_epochs=1, **QUIET)
+        return fd.HFTrainer(model, args, fd.chat_dls(records, tok, SEQ_LEN, valid=0).train_ds)
+
+    def theirs(**options):
+        data = datasets.Dataset.from_list(records)
+        return training(lambda model: sft_trainer(text, model, tok, data, num_train_epochs=1, **options))
+
+    # Each takes about as many steps: eight conversations fill three or four packed rows
+    tuned = dict(gradient_checkpointing=False)
+    rates = medians({
+        'ours': training(ours),
+        'defaults': theirs(),
+        'packed': theirs(packing=True, per_device_train_batch_size=4, **tuned),
+        'grouped by length': theirs(train_sampling_strategy='group_by_length', **tuned)}, rounds=1)
+    mine = rates.pop('ours')
+    job = 'Real tokens in training on conversations, 4 layers of 128'
+    row(job, mine, 'SFTTrainer, with its defaults', rates['defaults'], 'tokens/s', 1.5)
+    best = max(rates, key=rates.get)
+    row(job, mine, f'SFTTrainer at its fastest ({best})', rates[best], 'tokens/s')
