@@ -28,6 +28,7 @@ from fastdata.sources.conversations import (
     conversation_in,
     preference_in,
 )
+from ..sources.core import Field, Reading
 from ..tokenizers.places import TokenPlaces
 from ..tokenizers.protocol import Encoded, Tokenizer
 from ..tokenizers.rendering import Span, TemplateRefusal, text_of
@@ -112,8 +113,8 @@ class ChatEncoder:
     kind = 'chat'
 
     def __init__(self, tok: Tokenizer, chatting: Chatting = Chatting(),
-                 field: str | Sequence[str] = 'messages', answered: bool = True):
-        self.fields = [field] if isinstance(field, str) else list(field)
+                 field: Field = 'messages', answered: bool = True):
+        self.fields: list = Reading(field=field).fields
         self._check_fields()
         if tok.needs_fitting:
             raise ValueError(f'{tok} has no vocabulary yet: fit it, or pass a pretrained tokenizer')

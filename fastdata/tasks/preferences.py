@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from ..common.arrays import IGNORE, as_array, edges_of, ranges, rounded_up
+from ..common.arrays import IGNORE, as_array, rounded_up
 from ..common.checks import choice, report, whole
 from ..common.saving import Saved, public
 from ..corpus.core import Corpus
