@@ -13,6 +13,8 @@ _PUBLIC = {
     'Corpus': 'corpus.core',
     'overlap': 'corpus.overlap',
     'twin_dls': 'dls.building',
+    'chat_dls': 'dls.chat',
+    'preference_dls': 'dls.chat',
     'bert_dls': 'dls.pretraining',
     'lm_dls': 'dls.pretraining',
     'mlm_dls': 'dls.pretraining',
@@ -94,6 +96,7 @@ if TYPE_CHECKING:
     from .corpus.core import Corpus
     from .corpus.overlap import overlap
     from .dls.building import twin_dls
+    from .dls.chat import chat_dls, preference_dls
     from .dls.pretraining import bert_dls, lm_dls, mlm_dls, t5_dls
     from .dls.supervised import classification_dls, tagging_dls, translation_dls
     from .hf.model import HFModel
