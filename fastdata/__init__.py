@@ -67,6 +67,7 @@ _PUBLIC = {
 # Other classes that pickles name as `fastdata.Name`. These names must last as long as the public ones.
 _SAVED = {
     'TaskLoaders': 'dls.building',
+    'ChatReader': 'dls.chat',
     'TextReader': 'dls.running_text',
     'LabeledReader': 'dls.supervised',
     'PairReader': 'dls.supervised',
@@ -85,6 +86,8 @@ _SAVED = {
     'TokenArray': 'prepare.column',
     'TokenDtype': 'prepare.column',
     'Layout': 'tasks.isolation',
+    'PreferenceDataset': 'tasks.preferences',
+    'PreferenceLoss': 'tasks.preferences',
     'MultiLabelLoss': 'tasks.targets',
     'RegressionLoss': 'tasks.targets',
     'Tokenizer': 'tokenizers.protocol',
