@@ -10,7 +10,7 @@ from scipy.stats import chisquare
 
 from fastdata import BucketSampler, PadCollate
 from fastdata.order.draws import key_of, shuffled_range
-from fastdata.order.mixing import mixed_rows, mixing_tree
+from fastdata.order.mixing import Schedule, mixed_rows
 from fastdata.order.packing import Packing
 
 lengths = st.lists(st.integers(0, 60), min_size=1, max_size=120).map(np.array)
@@ -122,7 +122,7 @@ def test_packing_groups_other_documents_in_each_epoch(n):
 @given(st.lists(st.integers(0, 1000), min_size=1, max_size=20).filter(any), st.sampled_from([0, 10**12]))
 def test_mixing_is_exact_at_every_prefix(weights, first):
     shares, sizes = np.array(weights) / sum(weights), np.arange(len(weights)) + 5
-    source, passes, row = mixed_rows(mixing_tree(shares), sizes, first + np.arange(3000), 1)
+    source, passes, row = mixed_rows(Schedule.of({0: shares}), sizes, sizes > 0, first + np.arange(3000), 1)
     counts = (source[:, None] == np.arange(len(shares))).cumsum(0)
     assert abs(counts - np.arange(1, 3001)[:, None] * shares).max() <= (1.25 if first == 0 else 2.5)
     for s, size in enumerate(sizes):

@@ -10,22 +10,26 @@ __all__ = ['Batch', 'Bs', 'MaxTokens', 'Shuffle', 'DropLast', 'Seed', 'Rank', 'W
 # %% ../../nbs/loading/00_loader.ipynb #eb5d5890
 import os
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from multiprocessing.context import BaseContext
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import ProcessGroup
 from torch.utils.data import DataLoader, Dataset
 
-from ..common.arrays import IGNORE
+from ..common.arrays import IGNORE, NO_LIMIT
 from ..common.checks import already_reported, choice, whole, whole_or_none
 from ..common.options import declares
 from ..common.saving import Saved, public
+from ..common.threads import in_threads
+from ..order.blocks import Held
 from ..order.buckets import Oversize
 from ..order.draws import Draws, draws_of, key_of
 from ..order.plan import Order, Plan
@@ -74,6 +78,8 @@ class Position(NamedTuple):
         return self._replace(done=self.first)
 
 # %% ../../nbs/loading/00_loader.ipynb #885ab36c
+_BATCHES_AHEAD = 8
+
 @dataclass(frozen=True)
 class Epoch(Dataset):
     "The batches of `rank` in one epoch"
@@ -93,6 +99,17 @@ class Epoch(Dataset):
             for targets in arrays[self.task.n_inp:]:
                 targets[...] = IGNORE
         return tuple(map(torch.from_numpy, arrays))
+
+    def documents(self, start: int) -> pd.DataFrame:
+        "What the batch at `start` is made of. Filler counts for nothing."
+        rows, is_filler = self.plan.share(self.order, start, self.rank)
+        found = self.task.trace(rows, self.draws)
+        return found[:0] if is_filler else found
+
+    def read_ahead(self, starts: range) -> Iterator[Batch]:
+        "The batches at `starts`, with the next few on their way from object storage"
+        yield self[starts[0]]  # alone, so that it does not wait behind the others
+        yield from in_threads(self.__getitem__, starts[1:], _BATCHES_AHEAD)
 
     def __reduce__(self) -> tuple:
         "A spawned worker works out the order for itself"
@@ -134,6 +151,10 @@ def _differences(saved: dict, here: dict) -> list[str]:
     return [f'{name} was {saved.get(name)!r} and is now {here.get(name)!r}'
             for name in saved | here if saved.get(name) != here.get(name)]
 
+def _weights_remedy(first_free_row: int) -> str:
+    return (f'. The run has drawn the rows before {first_free_row:,}. Keep its weights for those, '
+            f'and change them from there on: weights={{0: [...], {first_free_row}: [...]}}')
+
 # %% ../../nbs/loading/00_loader.ipynb #f249c2e2
 @public
 class Loader(Saved):
@@ -160,6 +181,9 @@ class Loader(Saved):
         multiprocessing_context: WorkerStart = None,
     ):
         "Batches of `dataset`, grouped by length if its rows vary"
+        if not isinstance(dataset, Task):
+            raise TypeError(f'This loader needs a fastdata dataset, not a {type(dataset).__name__}. '
+                            "For your own, use BucketSampler with torch's DataLoader")
         self.dataset = dataset
         self.bs = whole_or_none('bs', bs)
         self.max_tokens = whole_or_none('max_tokens', max_tokens)
@@ -175,22 +199,19 @@ class Loader(Saved):
         self.multiprocessing_context = multiprocessing_context
         self._given_place = _given_place(rank, world_size, group)
         self._drawn_seed = torch_seed() if seed is None else 0
-        self._plans: dict[tuple, Plan] = {}  # these two only remember the latest result
-        self._epochs: dict[tuple, Epoch] = {}
-        self._check()
+        self._plans: Held[Plan] = Held()
+        self._epochs: dict[tuple, Epoch] = {}  # only the latest
         follows_task = self.training is None and dataset.seed is not None
         self.position = Position(whole_or_none('seed', seed, 0), dataset.epoch if follows_task else 0)
+        self._check()
 
     def _check(self) -> None:
         task = self.dataset
-        if not isinstance(task, Task):
-            raise TypeError(f'This loader needs a fastdata dataset, not a {type(task).__name__}. '
-                            "For your own, use BucketSampler with torch's DataLoader")
         if self.bs is None and self.max_tokens is None:
             raise ValueError('Give bs, max_tokens or both')
-        if self.sort is False and self.max_tokens is not None:
+        if self.sort is False and self.max_tokens is not None and not task.lens_vary:
             raise ValueError('max_tokens groups rows by length: leave out sort')
-        if self.sort and task.ordered:
+        if self.sort and task.ordered and not task.lens_vary:
             raise ValueError(f'{task} keeps its own order, so it cannot be sorted')
         if not len(task): return
         global_bs = (self.bs or 0) * expected_world_size(self.world_size, self.group)
@@ -241,56 +262,82 @@ class Loader(Saved):
         is_alone = expected_world_size() == 1 and self.place.world_size == 1
         return self._drawn_seed if is_alone else 0
 
+    def _draws(self, epoch: int) -> Draws:
+        task = self.dataset
+        is_fixed = self.training is False
+        if task.seed is not None: return draws_of(task.seed, task.epoch if is_fixed else epoch)
+        seed = self.seed if self.training else key_of(self.seed, 'valid')
+        return draws_of(seed, 0 if is_fixed else epoch)
+
+    @property
+    def _sorts(self) -> bool:
+        "Whether rows are to be grouped by length, if their lengths vary"
+        if self.sort is not None: return self.sort
+        return self.max_tokens is not None or (self.shuffle and not self.dataset.lens_vary)
+
     @property
     def plan(self) -> Plan:
-        "The steps of an epoch. It is made again if an option changes or a process group starts."
-        world_size = self.place.world_size
-        key = world_size, self.bs, self.max_tokens, self.shuffle, self.drop_last, self.sort
-        if key not in self._plans:
-            self._plans = {key: self._new_plan(world_size)}
-        return self._plans[key]
+        "The steps of this epoch. It is made again if an option changes or a process group starts."
+        return self._plan_of(self.epoch)
 
-    def _new_plan(self, world_size: int) -> Plan:
+    def _plan_of(self, epoch: int) -> Plan:
+        world_size = self.place.world_size
+        draws = self._draws(epoch) if self.dataset.lens_vary and self._sorts else None
+        key = world_size, self.bs, self.max_tokens, self.shuffle, self.drop_last, self.sort, draws
+        return self._plans.get(key, lambda: self._new_plan(world_size, draws))
+
+    def _new_plan(self, world_size: int, draws: Draws | None) -> Plan:
         task = self.dataset
-        has_budget = self.max_tokens is not None
-        sorts = (self.shuffle or has_budget) if self.sort is None else self.sort
-        lens = task.lens if sorts else None
+        budget = self.max_tokens
+        lens = task.lens if self._sorts else None
+        block_edges = task.block_edges
+        if draws is not None:
+            batch_rows = (self.bs or 1) * world_size
+            if budget is not None:
+                self._check_budget(budget, allowed=('alone', 'drop'))
+                batch_rows = self._rows_in_budget(budget)
+            lens, block_edges = task.lens_under(draws, batch_rows)
         bs = self.bs
         if task.streams:
             bs = max(task.streams // world_size, 1)
-        elif lens is None and self.max_tokens is not None:
-            bs = self._rows_in_budget(self.max_tokens)
-        in_turn = self.whole_batches or (has_budget and lens is not None)
-        return Plan(len(task), lens, bs, self.max_tokens, self.drop_last, world_size,
-                    self.oversize, in_turn)
+        elif lens is None and budget is not None:
+            self._check_budget(budget, allowed=('alone',))
+            bs = self._rows_in_budget(budget)
+        in_turn = self.whole_batches or (budget is not None and lens is not None)
+        return Plan(len(task), lens, bs, budget, self.drop_last, world_size, self.oversize, in_turn,
+                    block_edges, task.block_size)
+
+    def _check_budget(self, budget: int, allowed: tuple[Oversize, ...]) -> None:
+        "Refuse a `budget` that the widest row passes, unless `oversize` is one of those `allowed`"
+        width = self.dataset.width
+        if budget < width and self.oversize not in allowed and len(self.dataset):
+            raise ValueError(f'max_tokens={budget} is less than one row of {width}')
 
     def _rows_in_budget(self, budget: int) -> int:
         "The batch size for rows that all have the task's full width"
-        width = self.dataset.width
-        if budget < width and self.oversize != 'alone' and len(self.dataset):
-            raise ValueError(f'max_tokens={budget} is less than one row of {width}')
-        n_rows = max(budget // width, 1)
+        n_rows = max(budget // self.dataset.width, 1)
         return n_rows if self.bs is None else min(n_rows, self.bs)
 
     def batches_of(self, epoch: int) -> Epoch:
         "This rank's batches in `epoch`. The loader does not move."
         task = self.dataset
-        is_fixed = self.training is False
-        if is_fixed:
+        if self.training is False:
             epoch = 0
-        if task.seed is not None:
-            draws = draws_of(task.seed, task.epoch if is_fixed else epoch)
-        else:
-            draws = draws_of(self.seed if self.training else key_of(self.seed, 'valid'), epoch)
-        shuffles = self.shuffle and not task.ordered
-        order_key = key_of(self.seed, epoch, 'order') if shuffles else None
-        key = self.plan, order_key, draws, self.place.rank
+        plan = self._plan_of(epoch)
+        order_key = None
+        if task.lens_vary and self._sorts:  # or else long batches would always come first
+            order_key = key_of(self._draws(epoch).key, 'order')
+        elif self.shuffle and not task.ordered:
+            order_key = key_of(self.seed, epoch, 'order')
+        key = plan, order_key, self._draws(epoch), self.place.rank
         if key not in self._epochs:
             self._epochs = {key: Epoch(task, *key)}
         return self._epochs[key]
 
     def _built(self, epoch: Epoch, starts: range) -> Iterator[Batch]:
-        if not self.num_workers or not starts: return map(epoch.__getitem__, starts)
+        if not starts: return iter(())
+        if not self.num_workers:
+            return epoch.read_ahead(starts) if epoch.task.is_remote else map(epoch.__getitem__, starts)
         epoch[starts[0]]  # plan and compile here, once, for forked workers to inherit
         workers = DataLoader(epoch, batch_size=None, sampler=starts, num_workers=self.num_workers,
                              multiprocessing_context=self.multiprocessing_context,
@@ -299,7 +346,7 @@ class Loader(Saved):
 
     # Moving
 
-    def __len__(self) -> int: return len(self.plan)
+    def __len__(self) -> int: return len(self._plan_of(self.position.next_pass().epoch))
 
     @property
     def epoch(self) -> int:
@@ -309,7 +356,7 @@ class Loader(Saved):
     @property
     def step(self) -> int:
         "How many steps of that epoch lie behind"
-        return len(self) - len(self.plan.steps(self.position.done))
+        return len(self.plan) - len(self.plan.steps(self.position.done))
 
     def __iter__(self) -> Iterator[Batch]:
         begun = self.position = self.position.next_pass()
@@ -357,7 +404,23 @@ class Loader(Saved):
 
     def rows(self) -> np.ndarray:
         "The row numbers of all ranks, in the order of the coming epoch"
-        return self.batches_of(self.position.next_pass().epoch).order(0, self.plan.n_units)
+        batches = self.batches_of(self.position.next_pass().epoch)
+        return batches.order(0, batches.plan.n_units)
+
+    def documents_at(
+        self,
+        step: int,  # Counted from 0 within the epoch
+        epoch: int | None = None,  # The default is the loader's `epoch`
+    ) -> pd.DataFrame:
+        "A line for each document in each row of this rank's batch at `step`. No batch is built."
+        epoch = self.epoch if epoch is None else whole('epoch', epoch, 0)
+        batches = self.batches_of(epoch)
+        starts = batches.plan.steps()
+        if whole('step', step, 0) >= len(starts):
+            raise IndexError(f'There is no step {step}: epoch {epoch} has {len(starts):,}')
+        resumed = batches.plan.steps(self.position.first if epoch == self.epoch else 0)
+        n_before = len(starts) - len(resumed)  # on other ranks, they may have ended within a step
+        return batches.documents(starts[step] if step < n_before else resumed[step - n_before])
 
     # Resuming
 
@@ -372,31 +435,68 @@ class Loader(Saved):
                      training=bool(self.training), oversize=self.oversize)
         return self.dataset.signature | self.dataset.extra_signature | sizes | order
 
+    def _rows_drawn(self) -> int:
+        "For a task that keeps its order, the rows over all epochs that the position depends on"
+        earlier_epochs = self._draws(self.epoch).epoch * len(self.dataset)
+        return earlier_epochs + self.plan.rows_settled(self.position.done)
+
+    def _past(self) -> dict[str, Any]:
+        "What must have been the same so far. Later on, the weights of a mix may differ."
+        if not self.dataset.ordered: return {}
+        past = self.dataset.signature_before(self._rows_drawn())
+        is_grouped = self.dataset.lens_vary and self._sorts
+        return past | dict(rows_drawn=self._rows_drawn()) if is_grouped else past
+
+    @property
+    def _block_size(self) -> int:
+        "The task's, if the order depends on it"
+        in_blocks = self.dataset.in_blocks or self.plan.is_scattered
+        return self.dataset.block_size if in_blocks else NO_LIMIT
+
     def state_dict(self) -> dict[str, Any]:
         "Plain values that say which batch comes next, and of what. They are the same on all ranks."
-        return dict(version=_STATE_VERSION, seed=self.seed, epoch=self.epoch, step=self.step,
-                    done=self.position.done, of=self._identity())
+        state = dict(version=_STATE_VERSION, seed=self.seed, epoch=self.epoch, step=self.step,
+                     done=self.position.done, of=self._identity() | self._past())
+        return state if self._block_size == NO_LIMIT else state | dict(block_size=self._block_size)
+
+    def _planning_as(self, state: dict[str, Any]) -> Self:
+        "A copy at the start of the epoch of `state`, which plans it as the run that saved it did"
+        other = copy(self)
+        block_size = whole('block_size', state.get('block_size', NO_LIMIT))
+        if block_size != self._block_size:
+            other.dataset = self.dataset.with_block_size(block_size)
+            other._plans = Held()
+            other._epochs = {}
+        if self.dataset.lens_vary and self.sort is None and self._sorts and not state['of'].get('sort'):
+            other.sort = False
+        other.position = Position(whole('seed', state['seed'], 0), whole('epoch', state['epoch'], 0))
+        return other
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         "Go on from `state` in the next pass. A state from other data or options is refused."
         if not isinstance(state, dict) or not {'seed', 'epoch', 'step', 'of'} <= set(state):
             raise ValueError(f"This is not the result of a loader's state_dict: {state!r:.80}")
-        identity = self._identity()
-        remedy = ''
-        if 'version' not in state:
-            state = upgraded_loader_state(state, self.dataset, identity)
-            remedy = '. It was saved by fastdata 0.1.0: the changelog says how to finish such a run'
-        elif state['version'] != _STATE_VERSION:
+        if state.get('version', _STATE_VERSION) != _STATE_VERSION:
             raise ValueError(f"This state has version {state['version']!r}, "
                              f'and this fastdata reads {_STATE_VERSION}: update it')
-        differences = _differences(state['of'], identity)
+        with already_reported():
+            resumed = self._planning_as(state)
+            identity = resumed._identity()
+        remedy = ''
+        if 'version' not in state:
+            state = upgraded_loader_state(state, resumed.dataset, identity)
+            remedy = '. It was saved by fastdata 0.1.0: the changelog says how to finish such a run'
+        done = whole('done', state['done'], 0)
+        n_units = resumed.plan.n_units
+        resumed.position = resumed.position._replace(first=done, done=min(done, n_units))
+        differences = _differences(state['of'], identity | resumed._past())
+        if any(difference.startswith(('weight', 'rows_drawn')) for difference in differences):
+            remedy = _weights_remedy(state['of'].get('rows_drawn', resumed._rows_drawn()))
         if differences:
             raise ValueError(f"This state is from other data or options: {'; '.join(differences)}{remedy}")
-        done = whole('done', state['done'], 0)
-        if done >= self.plan.n_units:
-            raise ValueError(f"This state is at step {state['step']}, and an epoch has {len(self)}")
-        self.position = Position(whole('seed', state['seed'], 0), whole('epoch', state['epoch'], 0),
-                                 first=done, done=done)
+        if done >= n_units:
+            raise ValueError(f"This state is at step {state['step']}, and an epoch has {len(resumed)}")
+        vars(self).update(vars(resumed))
 
     # Copies
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .buckets import Buckets, Oversize
+from .blocks import BLOCK_SIZE, Blocks, Lens, shuffled_by_block
+from .buckets import BlockBuckets, Buckets, Oversize
 from .draws import shuffled_range
 
 # %% ../../nbs/order/02_plan.ipynb #23e1a505
@@ -27,17 +28,37 @@ _FILLER_ROWS = 2  # batch normalisation cannot train on one
 # %% ../../nbs/order/02_plan.ipynb #41426f0d
 class Plan:
     "The steps of an epoch over `n` rows, which are grouped by length if `lens` is given"
-    def __init__(self, n: int, lens: np.ndarray | None, bs: int | None, max_tokens: int | None = None,
-                 drop_last: bool = False, world_size: int = 1, oversize: Oversize = 'raise',
-                 in_turn: bool = False):
+    def __init__(
+        self,
+        n: int,
+        lens: Lens | None,
+        bs: int | None,
+        max_tokens: int | None = None,
+        drop_last: bool = False,
+        world_size: int = 1,
+        oversize: Oversize = 'raise',
+        in_turn: bool = False,
+        block_edges: np.ndarray | None = None,  # Cuts the rows into blocks, each served in one go
+        block_size: int = BLOCK_SIZE,  # Without those, the most rows that are sorted together
+    ):
         self.n = n
         self.bs = bs
         self.world_size = world_size
         self.in_turn = in_turn
-        self.buckets: Buckets | None = None
+        self.block_edges = block_edges
+        self.is_scattered = lens is not None and block_edges is None and n > block_size
+        self.buckets: Buckets | BlockBuckets | None = None
         if lens is not None:
             batch_rows = bs if in_turn or bs is None else bs * world_size
-            self.buckets = Buckets(lens, batch_rows, max_tokens, 1, oversize, drop_last)
+            if block_edges is not None:
+                self.buckets = BlockBuckets(lens, Blocks(block_edges), batch_rows, max_tokens,
+                                            oversize, drop_last)
+            elif self.is_scattered:
+                blocks = Blocks.scattered(n, block_size, batch_rows or 1)
+                self.buckets = BlockBuckets(lens, blocks, batch_rows, max_tokens, oversize, drop_last)
+            else:
+                self.buckets = Buckets(np.asarray(lens), batch_rows, max_tokens, 1, oversize,
+                                       drop_last)
             self.stride = world_size if in_turn else 1  # the units in a step
             self.n_units = len(self.buckets)
         elif bs is not None:
@@ -52,14 +73,22 @@ class Plan:
 
     def __len__(self) -> int: return len(self.steps())
 
+    def rows_settled(self, done: int) -> int:
+        "For rows that are served in order, how many of the first the `done` units depend on"
+        if self.buckets is None or not done: return done
+        if isinstance(self.buckets, Buckets): return self.n
+        return int(self.buckets.blocks.edges[self.buckets.edges.searchsorted(done)])
+
     def order(self, key: int | None) -> Order:
         "The epoch under `key`. With none, nothing is shuffled."
         if self.buckets is not None:
-            rows, starts, stops = self.buckets.epoch(key)
-            return lambda start, stop: np.concatenate(
-                [rows[starts[k]:stops[k]] for k in range(start, stop)])
+            rows_of = self.buckets.batches(key)
+            return lambda start, stop: np.concatenate([rows_of(k) for k in range(start, stop)])
         if key is None: return np.arange
-        return lambda start, stop: shuffled_range(start, stop, self.n, key)
+        if self.block_edges is None:
+            return lambda start, stop: shuffled_range(start, stop, self.n, key)
+        rows_at = shuffled_by_block(self.block_edges, key)
+        return lambda start, stop: rows_at(np.arange(start, stop))
 
     def share(self, order: Order, start: int, rank: int) -> Share:
         "The rows of `rank` in the step that begins at the unit `start`"

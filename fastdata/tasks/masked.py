@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from ..common.arrays import IGNORE, ceil_div
@@ -21,16 +22,18 @@ from ..common.options import declares
 from ..common.saving import public
 from ..corpus.bounds import Spans
 from ..corpus.core import Corpus
+from ..order.blocks import applied
 from ..order.draws import Draws
-from .base import Arrays, Sample, Task, as_corpus, pad_id_of, runs
+from .base import Arrays, Sample, Task, as_corpus, pad_id_of, runs, traced
 from .causal import causal_keywords
+from .fitting import Fitting, Stretches
 from .masking import Masker, corrupt, masker_of, needed_tokenizer
 from .options import MaskedLayout, Masking, Overflow, PadToMultiple, TaskSeed
 from fastdata.tasks.rows import (
     NO_TOKEN,
     Frame,
     copy_into,
-    fitted,
+    documents_in,
     padded,
     width_multiple,
     windows,
@@ -158,35 +161,50 @@ class MaskedLMDataset(MaskedTask):
         self.n_ends = self._frame.n_ends
         seq_len = whole('seq_len', seq_len, self.n_ends + 1)
         room = seq_len - self.n_ends
+        self._fitting = None
+        self._texts: Stretches | None = None
         if layout == 'texts':
-            texts = fitted(corpus.document_spans(), room, overflow)
-            self._texts: Spans | None = Spans(texts.starts, texts.lengths)
-            self.n_overflowed = texts.n_overflowed
-            self.lens = self._frame.widths(texts.lengths)
-            n_rows = len(self.lens)
-            width = int(self.lens.max())
+            self._fitting = Fitting(corpus, room, overflow)
+            self.n_overflowed = self._fitting.n_overflowed
+            n_rows = self._arrange()
+            width = int(self._frame.widths(np.array(self._fitting.longest)))
         else:
             if overflow != 'split':
                 raise ValueError("overflow is for layout='texts': windows always fill seq_len")
-            self._texts = None
             n_rows = ceil_div(corpus.n_tokens, room)
             width = seq_len
         super().__init__(n_rows, width, tok, seed, seq_len=seq_len, **masking.checked())
 
+    def _arrange(self) -> int:
+        if self._fitting is None: return self.n
+        self._texts = self._fitting.table(self.block_size)
+        self.lens = applied(self._frame.widths, self._texts.lengths)
+        self.in_blocks = len(self._fitting) > self.block_size
+        return len(self._fitting)
+
+    def real_tokens(self) -> float:
+        return (self._fitting or self.corpus).n_tokens + self.n * self.n_ends
+
+    def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
+        if self._texts is None:
+            return traced(*documents_in(self.corpus, self._spans(rows)), self.corpus)
+        return traced(np.arange(len(rows)), self._texts.documents[rows], self.corpus)
+
     def data(self) -> Iterable:
-        if self._texts is None: return [self.corpus]
+        if self._fitting is None or self._texts is None: return [self.corpus]
+        if self.in_blocks: return *self._fitting.data(), self._frame.multiple
         return self._texts.starts, self.corpus, self.lens, self._texts.lengths
 
     def kept(self) -> dict[str, Any]: return dict(n_ends=self.n_ends)
 
+    def _spans(self, rows: np.ndarray) -> Spans:
+        if self._texts is None: return windows(rows, self.width - self.n_ends, self.corpus.n_tokens)
+        return Spans(self._texts.starts[rows], self._texts.lengths[rows])
+
     def _clean(self, rows: np.ndarray, width: int | None) -> Arrays:
         "The rows before they are corrupted, their attention mask, and their lengths"
-        if self._texts is None:
-            width = self.width
-            starts, lengths = windows(rows, width - self.n_ends, self.corpus.n_tokens)
-        else:
-            starts = self._texts.starts[rows]
-            lengths = self._texts.lengths[rows]
+        if self._texts is None: width = self.width
+        starts, lengths = self._spans(rows)
         x, mask = padded(self.corpus, starts, lengths, self._frame, width)
         return x, mask, lengths + self.n_ends
 

@@ -11,6 +11,7 @@ from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..common.arrays import IGNORE, as_array, ceil_div
 from ..common.checks import choice, fraction, whole, whole_or_none
@@ -19,8 +20,7 @@ from ..common.saving import public
 from ..corpus.bounds import Spans
 from ..corpus.core import Corpus
 from ..order.draws import Draws, below, draw
-from .base import Arrays, Sample, Task, as_corpus, pad_id_of
-from .bert import sample_map
+from .base import Arrays, Sample, Task, as_corpus, pad_id_of, traced
 from fastdata.tasks.masking import (
     FIRST,
     INSIDE,
@@ -53,7 +53,8 @@ from fastdata.tasks.options import (
     mean_length,
 )
 from .pairs import DecoderIds, Seq2SeqTask, finish_targets
-from .rows import copy_into, fitted, read_rows, windows
+from .rows import copy_into, documents_in, fitted, read_rows, windows
+from .samples import Samples
 from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/tasks/10_t5.ipynb #1f29b9ce
@@ -347,31 +348,46 @@ class T5Dataset(Seq2SeqTask):
             max_ngram=_MEGATRON_MAX_NGRAM if max_ngram is None else max_ngram,
             span_law='geometric', mean_span=mean, replace=(0, 0, 1)))
 
-        self._spans = None  # for windows
-        if by_document:
-            texts = fitted(corpus.document_spans(), self.raw_len, 'split')
-            self._spans = Spans(texts.starts, texts.lengths)
-        elif not as_in_paper:
-            if short_seq_prob is None: short_seq_prob = _MEGATRON_SHORT_SEQ_PROB
-            self._spans = sample_map(corpus, self.raw_len, 1, short_seq_prob, epochs, n_items,
-                                     seed or 0).spans()
-        if self._spans is None: n_rows = ceil_div(corpus.n_tokens, self.raw_len)
-        else: n_rows = len(self._spans.starts)
-        super().__init__(n_rows, int(seq_len), tok, seed, seq_len=int(seq_len), style=style,
+        self._texts = fitted(corpus.document_spans(), self.raw_len, 'split') if by_document else None
+        self._samples: Samples | None = None
+        super().__init__(self._arrange(), int(seq_len), tok, seed, seq_len=int(seq_len), style=style,
                          mask_prob=float(mask_prob), mean_span=mean_span,
                          decoder_len=self.decoder_len, whole_word=whole_word, max_ngram=max_ngram)
 
-    def data(self) -> Iterable: return [self.corpus, self._noise.sentinels, *(self._spans or ())]
+    def _arrange(self) -> int:
+        if self._texts is not None: return len(self._texts.starts)
+        if self._noise.as_in_paper: return ceil_div(self.corpus.n_tokens, self.raw_len)
+        given = self._arguments
+        short_prob = given['short_seq_prob']
+        if short_prob is None: short_prob = _MEGATRON_SHORT_SEQ_PROB
+        self._samples = Samples(self.corpus, self.raw_len, 1, short_prob, given['epochs'],
+                                given['n_items'], given['seed'] or 0, self.block_size)
+        self.block_edges = self._samples.block_edges
+        self.in_blocks = self.block_edges is not None
+        return len(self._samples)
+
+    def _spans(self, rows: np.ndarray) -> Spans:
+        if self._samples is not None: return self._samples.spans(rows)
+        if self._texts is not None: return Spans(self._texts.starts[rows], self._texts.lengths[rows])
+        return windows(rows, self.raw_len, self.corpus.n_tokens)
+
+    def data(self) -> Iterable:
+        shared = self.corpus, self._noise.sentinels
+        if self._samples is None and self._texts is None: return shared
+        if self._samples is not None and self.in_blocks: return *shared, *self._samples.data()
+        return *shared, *self._spans(np.arange(self.n))
+
+    def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
+        if self._texts is not None:
+            return traced(np.arange(len(rows)), self._texts.texts[rows], self.corpus)
+        return traced(*documents_in(self.corpus, self._spans(rows)), self.corpus)
 
     def kept(self) -> dict[str, Any]:
         return dict(eos_id=self.eos_id, decoder_start_id=self.decoder_start_id,
                     raw_len=self.raw_len)
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
-        if self._spans is None: starts, lengths = windows(rows, self.raw_len, self.corpus.n_tokens)
-        else:
-            starts = self._spans.starts[rows]
-            lengths = self._spans.lengths[rows]
+        starts, lengths = self._spans(rows)
         raw = read_rows(self.corpus, starts, lengths, self.raw_len)
         x = np.empty((len(rows), self.width), np.int64)
         mask = np.zeros(x.shape, bool)
