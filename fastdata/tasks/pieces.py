@@ -75,6 +75,8 @@ def _whole_turns(corpus: Corpus, cut: Stretches) -> np.ndarray:
     np.maximum.at(lengths, owners[usable], ends[usable] - cut.starts[owners[usable]])
     return lengths
 
+_MOST_FIELDS = 3  # an instruction, its input and the answer. More look like turns.
+
 def _completion_starts(corpus: Corpus, documents: np.ndarray) -> np.ndarray:
     "Where the last sequence of each of `documents` starts"
     firsts, counts = corpus.document_rows(documents)
@@ -82,6 +84,11 @@ def _completion_starts(corpus: Corpus, documents: np.ndarray) -> np.ndarray:
     if len(lacking):
         raise ValueError(f'Document {lacking[0]} has no completion: '
                          "tokenize with field=('prompt', 'completion')")
+    turns = documents[counts > _MOST_FIELDS]
+    if len(turns) and corpus.about.get('kind') != 'prompts':
+        raise ValueError(f'Document {turns[0]} has more than {_MOST_FIELDS} sequences, and only the '
+                         'last would be scored. For a conversation, use chat_dls or '
+                         'pre_tokenize(chat=True). Otherwise join the parts of the prompt')
     return corpus.spans(firsts + counts - 1).starts
 
 # %% ../../nbs/tasks/04_pieces.ipynb #93a4299a
