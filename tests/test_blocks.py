@@ -39,13 +39,13 @@ def counted(ids):
 def inputs(batches): return torch.cat([batch[0].flatten() for batch in batches])
 
 
-# With nothing masked, so that the inputs show the documents
+# With nothing masked at random, so that the inputs show the documents
 KINDS = {
     'documents': lambda corpus: fd.DocumentDataset(corpus, 24),
     'packed': lambda corpus: fd.PackedDataset(corpus, 24),
     'masked texts': lambda corpus: fd.MaskedLMDataset(corpus, 24, 'texts', mask_prob=0.),
     'bert': lambda corpus: fd.BertDataset(corpus, 24, mask_prob=0.),
-    'megatron t5': lambda corpus: fd.T5Dataset(corpus, 24, 'megatron', mask_prob=0.),
+    'megatron t5': lambda corpus: fd.T5Dataset(corpus, 24, 'megatron'),
     'labeled': lambda corpus: fd.LabeledDataset(corpus, [0] * corpus.n_docs),
 }
 LIMITS = [dict(bs=7), dict(bs=None, max_tokens=200)]
@@ -93,7 +93,9 @@ def test_every_token_comes_once_an_epoch_in_len_steps(kind, limit):
         assert {len(own) for own in batches} == {len(ranks[0])}
         real = [batch for rank, own in enumerate(batches) for step, batch in enumerate(own)
                 if len(ranks[rank].documents_at(step, len(epochs)))]
-        assert counted(inputs(real)) == counted(corpus.tokens)
+        seen = counted(inputs(real))
+        if kind == 'megatron t5': seen += counted(torch.cat([batch[-1] for batch in real]))
+        assert seen == counted(corpus.tokens)
         epochs.append(listed(real))
     assert epochs[0] != epochs[1]
 

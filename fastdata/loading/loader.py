@@ -32,7 +32,7 @@ from ..common.threads import in_threads
 from ..order.blocks import Held
 from ..order.buckets import Oversize
 from ..order.draws import Draws, draws_of, key_of
-from ..order.plan import Order, Plan
+from ..order.plan import Order, Plan, Share
 from ..tasks.base import Task, torch_seed
 from ..tasks.loss import ScoredLoss, all_ranks, group_is_running
 from ..upgrade import upgraded_loader_state
@@ -100,11 +100,6 @@ class Epoch(Dataset):
                 targets[...] = IGNORE
         return tuple(map(torch.from_numpy, arrays))
 
-    def documents(self, start: int) -> pd.DataFrame:
-        "What the batch at `start` is made of. Filler counts for nothing."
-        rows, is_filler = self.plan.share(self.order, start, self.rank)
-        found = self.task.trace(rows, self.draws)
-        return found[:0] if is_filler else found
 
     def read_ahead(self, starts: range) -> Iterator[Batch]:
         "The batches at `starts`, with the next few on their way from object storage"
@@ -407,12 +402,7 @@ class Loader(Saved):
         batches = self.batches_of(self.position.next_pass().epoch)
         return batches.order(0, batches.plan.n_units)
 
-    def documents_at(
-        self,
-        step: int,  # Counted from 0 within the epoch
-        epoch: int | None = None,  # The default is the loader's `epoch`
-    ) -> pd.DataFrame:
-        "A line for each document in each row of this rank's batch at `step`. No batch is built."
+    def _share_at(self, step: int, epoch: int | None) -> tuple[Share, Draws]:
         epoch = self.epoch if epoch is None else whole('epoch', epoch, 0)
         batches = self.batches_of(epoch)
         starts = batches.plan.steps()
@@ -420,7 +410,23 @@ class Loader(Saved):
             raise IndexError(f'There is no step {step}: epoch {epoch} has {len(starts):,}')
         resumed = batches.plan.steps(self.position.first if epoch == self.epoch else 0)
         n_before = len(starts) - len(resumed)  # on other ranks, they may have ended within a step
-        return batches.documents(starts[step] if step < n_before else resumed[step - n_before])
+        start = starts[step] if step < n_before else resumed[step - n_before]
+        return batches.plan.share(batches.order, start, batches.rank), batches.draws
+
+    def rows_at(self, step: int, epoch: int | None = None) -> np.ndarray:
+        "The task's row numbers in this rank's batch at `step`, even if they are filler"
+        share, _ = self._share_at(step, epoch)
+        return share.rows
+
+    def documents_at(
+        self,
+        step: int,  # Counted from 0 within the epoch
+        epoch: int | None = None,  # The default is the loader's `epoch`
+    ) -> pd.DataFrame:
+        "A line for each document in each row of this rank's batch at `step`. Filler has none."
+        share, draws = self._share_at(step, epoch)
+        found = self.dataset.trace(share.rows, draws)
+        return found[:0] if share.is_filler else found
 
     # Resuming
 
