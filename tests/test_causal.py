@@ -212,7 +212,7 @@ def test_only_completions_are_scored_even_when_split(pack):
 @pytest.mark.parametrize('pack', [False, True])
 def test_a_completion_is_never_scored_without_its_prompt(pack):
     rows = [dict(prompt='p' * i, completion='abc') for i in range(1, 12)]
-    with pytest.warns(fd.DataWarning, match='7 texts'):
+    with pytest.warns(fd.DataWarning, match='14 texts'):
         dls = fd.lm_dls(rows, 8, field=FIELDS, valid=rows, pack=pack)
     found = sorted((TOK.decode(x), TOK.decode(y, specials=True)) for x, *_, y in dls.train_ds)
     assert found == [('pabc', 'abc</s>'), ('ppabc', 'abc</s>'), ('pppabc', 'abc</s>'),

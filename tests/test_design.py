@@ -78,8 +78,8 @@ def test_a_kernel_runs_the_new_code_of_a_callee_in_another_file(tmp_path):
     package = shutil.copytree(ROOT, tmp_path / 'fastdata', ignore=shutil.ignore_patterns('__pycache__'))
     code = f"""import sys; sys.path.insert(0, {str(tmp_path)!r})
 import numpy as np
-from fastdata.order.mixing import mixed_rows, mixing_tree
-print(mixed_rows(mixing_tree([1]), np.array([1000]), np.arange(4), 0)[2])"""
+from fastdata.order.mixing import Schedule, mixed_rows
+print(mixed_rows(Schedule.of({{0: [1]}}), np.array([1000]), np.array([True]), np.arange(4), 0)[2])"""
     before = python(code).stdout
     assert list(package.rglob('*mixed_rows*.nbi'))
     draws = package / 'order' / 'draws.py'

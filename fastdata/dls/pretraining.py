@@ -23,7 +23,7 @@ from ..loading.loader import expected_world_size
 from ..sources.core import TextSource
 from ..sources.validation import Valid
 from ..tasks.bert import BertDataset
-from ..tasks.causal import DocumentDataset, LMDataset, PackedDataset
+from ..tasks.causal import DocumentDataset, LMDataset, PackedDataset, checked_stride
 from ..tasks.masked import JointLMDataset, MaskedLMDataset
 from fastdata.tasks.options import (
     Attention,
@@ -71,9 +71,12 @@ def _refuse(why: str, **given: bool) -> None:
     for name, is_given in given.items():
         if is_given: raise TypeError(f'{name} is {why}')
 
-def _windows_task(layout: str, seq_len: int, eos: bool | None, loading: Loading) -> TextTask:
+def _windows_task(layout: str, seq_len: int, stride: int | None, eos: bool | None,
+                  loading: Loading) -> TextTask:
     options: dict[str, Any] = dict(seq_len=seq_len)
     valid_changes: dict[str, Any] = dict(allow_short=True)
+    if stride is not None:
+        valid_changes['stride'] = checked_stride(stride, seq_len)
     if layout == 'streams':
         if loading.train_rows is None or loading.max_tokens is not None:
             raise ValueError("layout='streams' needs a fixed bs, and no max_tokens")
@@ -98,6 +101,10 @@ def lm_dls(
         bool | None,
         'Score only the last field of each row. The default is to, with several fields or with a '
         'store that was made from several.'] = None,
+    stride: Annotated[
+        int | None,
+        'Validate with a window that slides by this many tokens. Each token is scored once, '
+        'with at least `seq_len - stride` tokens before it where the text has them.'] = None,
     overflow: DocumentOverflow = None,
     pad_to_multiple: PadToMultiple = 1,
     attention: Attention = None,
@@ -109,6 +116,8 @@ def lm_dls(
     texts = find_texts(source, valid, tok, options)
     prompts = wants_prompts(texts, prompts)
     choice('layout', layout, Literal['texts', None] if pack or prompts else CausalLayout)
+    if pack or prompts or layout in ('texts', 'streams'):
+        _refuse("for layout='windows'", stride=stride is not None)
     if pack:
         _refuse('for rows that are not packed', pad_to_multiple=pad_to_multiple != 1)
     else:
@@ -121,7 +130,7 @@ def lm_dls(
     else:
         _refuse("for layout='texts': windows always fill seq_len",
                 overflow=overflow is not None, pad_to_multiple=pad_to_multiple != 1)
-        task = _windows_task(layout or 'windows', seq_len, eos, loading)
+        task = _windows_task(layout or 'windows', seq_len, stride, eos, loading)
     return text_loaders(task, texts, loading)
 
 # %% ../../nbs/dls/02_pretraining.ipynb #72de3816
