@@ -3064,6 +3064,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'fastdata/tasks/isolation.py'),
                                           'fastdata.tasks.isolation.setting': ( 'tasks/isolation.html#setting',
                                                                                 'fastdata/tasks/isolation.py'),
+                                          'fastdata.tasks.isolation.shifts_labels': ( 'tasks/isolation.html#shifts_labels',
+                                                                                      'fastdata/tasks/isolation.py'),
                                           'fastdata.tasks.isolation.unpacked': ( 'tasks/isolation.html#unpacked',
                                                                                  'fastdata/tasks/isolation.py'),
                                           'fastdata.tasks.isolation.uses_flash': ( 'tasks/isolation.html#uses_flash',

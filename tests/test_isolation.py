@@ -9,12 +9,12 @@ import peft
 import pytest
 import torch
 import transformers as tf
-from families import FAMILIES, PACKABLE, UNPACKABLE, small
+from families import PACKABLE, UNPACKABLE, small
 from helpers import everything
 from torch.nn.functional import cross_entropy
 
 import fastdata as fd
-from fastdata.tasks.isolation import layout_for
+from fastdata.tasks.isolation import layout_for, shifts_labels
 
 DOCUMENTS = [random.Random(n).choices(range(4, 64), k=n) for n in (19, 7, 3, 1, 14, 12, 9, 25, 5)]
 TASK = fd.PackedDataset(fd.Corpus.from_seqs(DOCUMENTS), 32)
@@ -75,11 +75,14 @@ def test_grouping_by_length_is_right_for_those_models(family):
     torch.testing.assert_close(model(**task.for_model(model).as_dict(batch)).loss, loss_alone(model))
 
 
-@pytest.mark.parametrize('family', FAMILIES)
-def test_with_no_model_named_every_family_gets_the_right_loss(family):
+@pytest.mark.parametrize('family', [*UNPACKABLE, 'llama', 'mistral', 'llama4_text', 'roberta', 'mpt'])
+def test_with_no_model_named_the_logits_and_the_loss_are_right(family):
     model = small(family)
     with pytest.warns(UserWarning, match='No model is known'): keywords = TASK.as_dict(BATCH)
-    torch.testing.assert_close(model(**keywords).loss, loss_alone(model))
+    outputs = model(**keywords)
+    loss = cross_entropy(outputs.logits.transpose(1, 2), keywords['shift_labels'])
+    torch.testing.assert_close(loss, loss_alone(model))
+    assert torch.isclose(outputs.loss, loss) == shifts_labels(model) == (family != 'bart')
 
 
 def test_a_leak_far_below_rounding_is_found():

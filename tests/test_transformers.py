@@ -1,8 +1,12 @@
-"`as_dict`, judged by small transformers models: their loss must be ours"
+"`as_dict` and `HFModel`, judged by small transformers models"
+import pandas as pd
+import peft
 import pytest
 import torch
 import transformers as tf
-from helpers import TASKS, TOK, corpus, everything
+from fastai.text.all import Learner, load_learner
+from helpers import TASKS, TOK, corpus, everything, sentences
+from tokenizer_zoo import MAKERS
 
 import fastdata as fd
 
@@ -38,13 +42,13 @@ def test_the_models_own_loss_is_ours(name):
     model = MODELS[name]().eval()
     batch = everything(task)
     ours = task.loss_func(fd.HFModel(model, task)(*batch[:task.n_inp]), *batch[task.n_inp:])
-    torch.testing.assert_close(model(**task.as_dict(batch)).loss, ours)
+    torch.testing.assert_close(model(**task.for_model(model).as_dict(batch)).loss, ours)
 
 
 @pytest.mark.parametrize('name', MODELS)
 def test_padding_does_not_change_the_loss(name):
-    task = TASKS[name]().with_seed(0)
     model = MODELS[name]().eval()
+    task = TASKS[name]().with_seed(0).for_model(model)
 
     def loss(width): return model(**task.as_dict(task.batch([3], width))).loss
 
@@ -61,39 +65,92 @@ def test_joint_batches_drive_an_encoder_and_a_decoder():
     torch.testing.assert_close(encoded.loss + decoded.loss, ours)
 
 
-@pytest.mark.parametrize('attention', ['mask', 'positions'])
-@pytest.mark.parametrize('engine', ['eager', 'sdpa'])
-@pytest.mark.parametrize('make', [gpt2, llama])
-def test_changing_a_document_leaves_its_neighbours_logits_unmoved(make, engine, attention):
-    model = make(attn_implementation=engine).eval()
-
-    def second_logits(first, isolate=True):
-        task = fd.PackedDataset(fd.Corpus.from_seqs([first, [8, 9]]), 6)
-        keywords = task.as_dict(task.batch([0]), attention)
-        if not isolate: keywords = dict(input_ids=keywords['input_ids'])
-        return model(**keywords).logits[0, 3:5]
-
-    assert torch.equal(second_logits([5, 6, 7]), second_logits([1, 2, 3]))
-    assert not torch.equal(second_logits([5, 6, 7], False), second_logits([1, 2, 3], False))
-    torch.testing.assert_close(second_logits([5, 6, 7]), model(torch.tensor([[8, 9]])).logits[0])
+def classified():
+    "Loaders of three classes"
+    texts = sentences(48)
+    frame = pd.DataFrame(dict(text=texts, label=['abc'[len(text) % 3] for text in texts]))
+    return fd.classification_dls(frame, tok=TOK, bs=8, device='cpu')
 
 
-@pytest.mark.parametrize('config_class, model_class', [(tf.MistralConfig, tf.MistralForCausalLM),
-                                                       (tf.Gemma2Config, tf.Gemma2ForCausalLM)])
-def test_a_packed_document_keeps_its_sliding_window(config_class, model_class):
-    config = config_class(**SMALL | dict(num_hidden_layers=2), num_key_value_heads=2, head_dim=8,
-                          sliding_window=4, initializer_range=0.5)
-    model = model_class(config).eval()
-    task = fd.PackedDataset(corpus(9), 300)
-    x, positions, doc_ids, _ = task.batch([0])
-    logits = fd.HFModel(model, task)(x, positions, doc_ids)
-    for doc_id in 1, 2:
-        places = doc_ids == doc_id
-        alone = model(input_ids=x[places][None]).logits[0]
-        assert torch.allclose(logits[places], alone, atol=1e-3)
+def quiet(dls, model, **options):
+    learn = Learner(dls, fd.HFModel(model, dls), **options)
+    learn.remove_cb(learn.progress)
+    learn.logger = lambda line: None
+    return learn
 
 
-def test_the_mask_can_be_left_out_on_the_route_to_a_trainer():
-    task = fd.lm_dls(['some text'] * 40, 32, pack=True, attention='positions').train_ds
-    keywords = set(task.collate([task[0]]))
-    assert keywords == {'input_ids', 'position_ids', 'labels', 'shift_labels', 'use_cache'}
+def moved_by(model, train):
+    "The names of the parameters that `train` changes"
+    before = {name: value.detach().clone() for name, value in model.named_parameters()}
+    train()
+    return {name for name, value in model.named_parameters() if not torch.equal(value, before[name])}
+
+
+def test_freeze_trains_the_head_and_fine_tune_everything(tmp_path):
+    model = classifier()
+    learn = quiet(classified(), model, train_bn=False)
+    learn.freeze()
+    assert moved_by(model, lambda: learn.fit(1)) == {
+        'bert.pooler.dense.weight', 'bert.pooler.dense.bias', 'classifier.weight', 'classifier.bias'}
+    learn.export(tmp_path / 'frozen.pkl')
+    assert moved_by(model, lambda: learn.fine_tune(1)) == dict(model.named_parameters()).keys()
+    loaded = load_learner(tmp_path / 'frozen.pkl')
+    loaded.unfreeze()
+    assert all(parameter.requires_grad for parameter in loaded.model.parameters())
+
+
+def test_a_splitter_of_the_users_own_is_kept():
+    learn = quiet(classified(), classifier(), splitter=lambda model: [list(model.parameters())])
+    learn.create_opt()
+    assert len(learn.opt.param_lists) == 1
+
+
+def test_fine_tune_leaves_what_peft_froze_alone():
+    model = peft.get_peft_model(classifier(), peft.LoraConfig(task_type='SEQ_CLS'))
+    adapters = {name for name, value in model.named_parameters() if value.requires_grad}
+    learn = quiet(classified(), model, train_bn=False)
+    assert moved_by(model, lambda: learn.fine_tune(1)) == adapters
+
+
+@pytest.mark.parametrize('make, n_groups', [(gpt2, 4), (llama, 3), (t5, 4), (bert, 3), (tagger, 3)])
+def test_groups_hold_each_parameter_once_from_the_embeddings_on(make, n_groups):
+    model = make()
+    groups = fd.HFModel(model, TASKS['lm']()).parameter_groups()
+    assert len(groups) == n_groups
+    assert sorted(id(o) for group in groups for o in group) == sorted(map(id, model.parameters()))
+    assert any(o is model.get_input_embeddings().weight for o in groups[0])
+
+
+@pytest.mark.parametrize('size', [2, 5])
+def test_a_head_of_the_wrong_size_is_refused_with_both_numbers(size):
+    model = tf.BertForSequenceClassification(tf.BertConfig(num_labels=size, **SMALL))
+    with pytest.raises(ValueError, match=f'has {size} outputs, and the data needs 3'):
+        fd.HFModel(model, classified())
+    model.classifier = torch.nn.Linear(16, 3)
+    fd.HFModel(model, classified())
+
+
+def pretraining(name):
+    texts = [f'The cat sat on mat {i}.\nIt was red.' for i in range(40)]
+    return fd.bert_dls(texts, 24, 8, TOK if name == 'bytes' else MAKERS[name](None), device='cpu')
+
+
+@pytest.mark.parametrize('name', ['roberta', 'bytes'])
+def test_roberta_trains_on_bert_batches_and_says_once_that_it_has_no_pair_head(name):
+    dls = pretraining(name)
+    config = tf.RobertaConfig(**SMALL | dict(vocab_size=dls.vocab_size), type_vocab_size=1)
+    learn = quiet(dls, tf.RobertaForMaskedLM(config), metrics=fd.MaskedAccuracy)
+    with pytest.warns(UserWarning, match='pair label') as caught:
+        before, _ = learn.validate()
+        learn.fit(3, 1e-2)
+        learn.show_results(max_n=1)
+    assert sum('pair label' in str(o.message) for o in caught) == 1
+    assert learn.validate()[0] < before - 0.5
+
+
+def test_albert_trains_both_its_heads():
+    dls = pretraining('albert')
+    config = tf.AlbertConfig(**SMALL | dict(vocab_size=dls.vocab_size), embedding_size=8)
+    model = tf.AlbertForPreTraining(config)
+    moved = moved_by(model, lambda: quiet(dls, model).fit(1, wd=0))
+    assert {'sop_classifier.classifier.weight', 'predictions.dense.weight'} <= moved

@@ -81,6 +81,7 @@ def scored_places_only(model: Any, targets: Tensor) -> Iterator[Tensor]:
 
     def select(head: nn.Module, arguments: tuple) -> tuple:
         hidden, *others = arguments
+        if hidden.shape[:-1].numel() != targets.numel(): return arguments  # the loss will object
         return hidden.flatten(0, -2)[None, places], *others
 
     with model.get_output_embeddings().register_forward_pre_hook(select):

@@ -56,6 +56,9 @@ def _check_setup(trainer: Trainer) -> None:
     if args.n_gpu > 1:
         raise ValueError(f'HFTrainer needs a process for each of the {args.n_gpu} GPUs: '
                          'launch it with torchrun, or choose one with CUDA_VISIBLE_DEVICES')
+    if args.auto_find_batch_size:
+        raise ValueError('HFTrainer keeps the batch size that it is given: '
+                         'use max_tokens in place of auto_find_batch_size')
     if args.include_for_metrics:
         raise ValueError('HFTrainer gives compute_metrics only predictions and labels: '
                          'leave out include_for_metrics')
