@@ -2,6 +2,7 @@
 import ast
 import gzip
 import io
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -360,3 +361,10 @@ def test_tokens_with_no_header(tmp_path):
     path = written({'train.bin': b'a\0b\0'}, tmp_path)
     assert "Corpus.open(path, dtype='uint16')" in refusal(trained, path, {})
     assert fd.Corpus.open(path, dtype='uint16').tokens.tolist() == [97, 98]
+
+
+@pytest.mark.parametrize('field', ['text', 'messages'])
+def test_conversations_given_as_text(tmp_path, field):
+    record = {'messages': [{'role': 'user', 'content': 'Hi'}, {'role': 'assistant', 'content': 'Yo'}]}
+    for source in [record], written({'a.jsonl': json.dumps(record)}, tmp_path):
+        assert 'chat_dls' in refusal(trained, source, dict(field=field))

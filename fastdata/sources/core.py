@@ -9,7 +9,6 @@ __all__ = ['TextSource', 'Field', 'Nulls', 'TableReading', 'Reading', 'with_fiel
 # %% ../../nbs/sources/07_core.ipynb #555c5d1a
 import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
-
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from io import IOBase
@@ -193,7 +192,7 @@ def refuse_containers(files: Iterable[TextFile]) -> None:
         if file.suffix in _NOT_TEXT: raise ValueError(f'{file.path} is {_NOT_TEXT[file.suffix]}')
 
 def _text_column(array: pa.Array, field: Column, what: str, row: int, nulls: Nulls) -> pa.Array:
-    if pa.types.is_struct(array.type):
+    if pa.types.is_nested(array.type) and len(array):
         raise TypeError(f'Row {row} of {what}: {not_text(field, array[0].as_py())}')
     if array.null_count and nulls == 'raise':
         raise ValueError(f'Row {row + first_null(array)} of {what} is missing (NaN or null): '

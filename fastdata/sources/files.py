@@ -93,7 +93,8 @@ def suffix_of(path: str) -> str:
     return splitext(without_codec(path))[1].lower()
 
 # %% ../../nbs/sources/00_files.ipynb #1a0c5010
-_IN_ARCHIVE = re.compile(r'(?P<protocol>zip|tar)://(?P<inside>.*?)::(?P<archive>.+?)(?:!/(?P<ours>.*))?')
+_IN_ARCHIVE = re.compile(
+    r'(?P<protocol>zip|tar)://(?P<inside>.*?)::(?P<archive>.+?)(?:!/(?P<ours>.*))?')
 
 @lru_cache(4)
 def _archive(url: str, version: str, process: int) -> Any:
@@ -107,7 +108,8 @@ def file_system(url: str) -> tuple[Any, str]:
     found = _IN_ARCHIVE.fullmatch(url)
     if found is None: return url_to_fs(url)
     outer, archive = url_to_fs(found['archive'])
-    system = _archive(f"{found['protocol']}://::{found['archive']}", outer.ukey(archive), os.getpid())
+    whole = f"{found['protocol']}://::{found['archive']}"
+    system = _archive(whole, outer.ukey(archive), os.getpid())
     return system, (found['ours'] or found['inside']).strip('/')
 
 def url_beside(url: str, path: str) -> str:

@@ -23,7 +23,7 @@ import pyarrow.parquet as pq
 
 from ..common.threads import in_threads
 from .files import BLOCK, THREADS, TextFile, is_on_the_web
-from .tables import Column, find_nested, memory_columns, nested
+from .tables import FOR_CHATS, Column, find_nested, memory_columns, nested
 
 # %% ../../nbs/sources/05_records.ipynb #0d109996
 _RECORDS_START = re.compile(rb'\s*(\[\s*\{\s*|\{ *)"[^"\n]*" *:')
@@ -120,6 +120,8 @@ def _by_record(file: TextFile, found: tuple[int, memoryview], fields: Sequence[s
 def not_text(field: Column, value: Any) -> str:
     "Says that `field` holds `value` where text was expected"
     problem = f'{field!r} is {value!r:.60}, not text'
+    first = value[0] if isinstance(value, list) and value else None
+    if isinstance(first, dict) and {'role', 'from'} & set(first): return f'{problem}. {FOR_CHATS}'
     if not isinstance(value, dict) or not value: return problem
     return f"{problem}. For a field inside it, pass field='{field}.{next(iter(value))}'"
 

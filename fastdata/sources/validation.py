@@ -146,7 +146,7 @@ def report_marked_rows(source: Source) -> None:
     try: found = _usual_marks(first, None)
     except (ValueError, TypeError): return  # no column of marks, or reading will say what is wrong
     for marks in found:
-        report(np.count_nonzero(~marks.train),
+        report(int(np.sum(~marks.train)),
                f'rows that the column {marks.column!r} holds out go into the store with the others. '
                'Choose rows with where=, or to take them all, pass splits=False')
 
