@@ -153,7 +153,7 @@ def sharegpt(*pairs): return [{'from': role, 'value': text} for role, text in pa
 FORMATS = dict(
     messages=(dict(messages=TWO), 'b<end>d<end>'),
     json_text=(dict(messages=json.dumps(TWO)), 'b<end>d<end>'),
-    parts=(dict(messages=[user([dict(type='text', text='a')]), *TWO[1:]]), 'b<end>d<end>'),
+    parts=(dict(messages=[o | dict(content=[dict(type='text', text=o['content'])]) for o in TWO]), 'b<end>d<end>'),
     nulls=(dict(messages=[message | dict(tool_calls=None, weight=None) for message in TWO], tools=None), 'b<end>d<end>'),
     weights=(dict(messages=[TWO[0], answer('b', weight=0), TWO[2], answer('d', weight=1)]), 'd<end>'),
     sharegpt=(dict(conversations=sharegpt(('human', 'a'), ('gpt', 'b'), ('human', 'c'), ('gpt', 'd'))), 'b<end>d<end>'),
