@@ -49,7 +49,8 @@ OPERATIONS = {
     'where': lambda df: df.assign(ids=df.ids.where(df.group > 1, df.ids.shift(-1))),
     'combine first': lambda df: df[:20].combine_first(df.shift(3)),
     'concat': lambda df: pd.concat([df[5:9], df[::-3]]),
-    'merge on it': lambda df: df.dropna().merge(df.dropna(), on='ids').sort_values(['ids', 'group_x', 'group_y']).reset_index(drop=True),
+    'merge on it': lambda df: df.dropna().merge(df.dropna(), on='ids').sort_values(
+        ['ids', 'group_x', 'group_y'], ignore_index=True),
     'group by it': lambda df: df.groupby('ids', as_index=False).group.sum(),
     'first of a group': lambda df: df.groupby('group').first(),
     'index by it': lambda df: df.dropna().set_index('ids').sort_index(kind='stable').reset_index(),

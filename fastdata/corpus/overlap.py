@@ -66,7 +66,7 @@ def _filter_bits(value: np.uint64) -> np.uint64:
     return (one << first) | (one << second)
 
 @kernel
-def _slot_of(table: _Table, value: np.uint64, tokens: np.ndarray, start: int) -> int:
+def _slot_of(table: _Table, value: np.uint64, tokens: np.ndarray, start: int) -> np.int64:
     "The slot that holds the run at `start` of `tokens`, or else the empty one where it would go"
     slot = np.int64(_place(value, len(table.slots)))
     while table.slots[slot] != _NONE:
@@ -77,7 +77,8 @@ def _slot_of(table: _Table, value: np.uint64, tokens: np.ndarray, start: int) ->
                 if table.tokens[np.uint64(position) + i] != tokens[np.uint64(start) + i]:
                     n_different += 1
             if not n_different: break
-        slot = slot + 1 if slot + 1 < len(table.slots) else 0
+        slot += 1
+        if slot == len(table.slots): slot = np.int64(0)
     return slot
 
 # %% ../../nbs/corpus/21_overlap.ipynb #bad15689

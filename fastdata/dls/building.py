@@ -6,7 +6,7 @@
 __all__ = ['BatchRows', 'SplitSeed', 'Loading', 'ItemReader', 'TaskLoaders', 'task_loaders', 'twin_dls']
 
 # %% ../../nbs/dls/00_building.ipynb #cdfee344
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
 from numbers import Integral
@@ -15,9 +15,12 @@ from typing import Annotated, Any
 from fastai.data.core import DataLoaders
 from fastai.torch_core import default_device
 
-from ..common.checks import fraction, whole, whole_or_none
+from ..common.checks import fraction, reports_held_back, whole, whole_or_none
 from ..common.options import Options, declares
 from ..common.saving import Saved, public
+from .facts import split_facts
+from .leaks import MOST_TOKENS, report_copies
+from .summary import Summary
 from ..learner.batch_dl import INTERNALS, AfterBatch, BatchDL
 from fastdata.loading.loader import (
     Device,
@@ -91,9 +94,39 @@ class ItemReader(Saved):
 
     read: Callable[..., Task | tuple]  # gives a task, or the arguments of `Task.from_raw`
 
+_SPLIT_NAMES = {0: 'train', 1: 'valid', 2: 'test'}
+_MOST_REMOTE_TOKENS = 2**22
+_LEAST_SAMPLE = 2**12
+
 @public
 class TaskLoaders(Saved, DataLoaders):
-    "`DataLoaders` whose `test_dl` can read labels too"
+    "`DataLoaders` that can describe their data, and whose `test_dl` can read labels too"
+    _reports: Sequence[str] = ()  # what was reported while the data was prepared
+
+    def _by_name(self) -> dict[str, BatchDL]:
+        return {_SPLIT_NAMES.get(i, f'dls[{i}]'): dl for i, dl in enumerate(self.loaders)}
+
+    def __repr__(self) -> str:
+        splits = [f'  {name}: {len(dl):,} batches of {dl.dataset}' if len(dl) else f'  {name}: no data'
+                  for name, dl in self._by_name().items()]
+        return '\n'.join([f'{type(self).__name__}(', *splits, ')'])
+
+    def summary(
+        self,
+        sample: int | None = None,  # The most tokens to read for a fact. 2**27, or 2**22 if remote.
+    ) -> Summary:
+        "What each split is like. Facts that would need more than `sample` tokens are estimated."
+        loaders = {name: dl.loader for name, dl in self._by_name().items() if len(dl)}
+        if not loaders: raise ValueError('These loaders hold no data, as an export keeps none')
+        if sample is None:
+            is_remote = any(side.is_remote for loader in loaders.values()
+                            for side in loader.dataset.sides().values())
+            sample = _MOST_REMOTE_TOKENS if is_remote else MOST_TOKENS
+        sample = whole('sample', sample, _LEAST_SAMPLE)
+        splits = {name: split_facts(loader, None if name == 'train' else self.train_ds, sample)
+                  for name, loader in loaders.items()}
+        return Summary(splits, self._reports)
+
     def test_dl(self, test_items: Any, rm_type_tfms: None = None, with_labels: bool = False,
                 **changes: Any) -> BatchDL:
         "A loader over raw `test_items`, such as texts or a frame"
@@ -102,15 +135,19 @@ class TaskLoaders(Saved, DataLoaders):
     def __dir__(self) -> list[str]: return sorted(set(super().__dir__()) - INTERNALS)
 
     def saved_values(self) -> dict[str, Any]:
-        return dict(loaders=self.loaders, path=str(self.path), device=self.device)
+        return dict(loaders=self.loaders, path=str(self.path), device=self.device,
+                    reports=list(self._reports))
 
     def restore(self, values: dict[str, Any]) -> None:
         DataLoaders.__init__(self, *values['loaders'], path=values['path'], device=values['device'])
+        self._reports = values.get('reports', ())
 
 # %% ../../nbs/dls/00_building.ipynb #712b3bf2
 def task_loaders(loading: Loading, train: Task, valid: Task | None, test: Task | None = None,
                  reader: ItemReader | None = None, valid_is_own_source: bool = False) -> TaskLoaders:
-    "A loader for each split"
+    "A loader for each split. Texts from other sources that `train` has too are reported."
+    if valid is not None and valid_is_own_source: report_copies(train, valid, 'validation')
+    if test is not None: report_copies(train, test, 'test')
     common: dict[str, Any] = dict(
         max_tokens=loading.max_tokens, oversize=loading.oversize, num_workers=loading.num_workers,
         multiprocessing_context=loading.multiprocessing_context, after_batch=loading.after_batch,
@@ -128,7 +165,9 @@ def task_loaders(loading: Loading, train: Task, valid: Task | None, test: Task |
         loaders.append(BatchDL(seeded, loading.valid_rows, sort=sort, seed=seed, training=False,
                                rank=0, world_size=1, **common))
     device = default_device() if loading.device is None else loading.device
-    return TaskLoaders(*loaders, device=device)
+    dls = TaskLoaders(*loaders, device=device)
+    dls._reports = reports_held_back()
+    return dls
 
 # %% ../../nbs/dls/00_building.ipynb #1bdc39d6
 @declares(Loading)

@@ -29,6 +29,7 @@ from pandas.api.types import is_integer, is_list_like, is_object_dtype
 from ..common.arrays import integers, is_tensor
 from ..common.saving import Saved, public
 from ..corpus.core import Corpus, restore_tokenizer, shared_tokenizer
+from ..tokenizers.base import tensors
 from ..tokenizers.protocol import Tokenizer
 
 # %% auto #0
@@ -93,11 +94,6 @@ def _ids_of(key: bytes) -> np.ndarray: return np.frombuffer(key, '>i8') ^ _SIGN_
 
 # %% ../../nbs/prepare/04_column.ipynb #84d513ec
 @cache
-def _tensors() -> Any:
-    from fastdata.tokenizers import tensors
-    return tensors
-
-@cache
 def _cell_type(usual: Any) -> type:
     "The kind of cell that stands for the `usual` kind of tensor"
     class Cell(usual):
@@ -141,7 +137,7 @@ def _is_one_row(value: Any) -> bool:
 def _remembered_tokenizer(rows: list, corpus: Corpus) -> Tokenizer | None:
     "The tokenizer that `rows` came from, if their ids in `corpus` are still its own"
     if not any(map(is_tensor, rows)): return None
-    toks = {id(tok): tok for tok in map(_tensors().tokenizer_of, rows) if tok is not None}
+    toks = {id(tok): tok for tok in map(tensors().tokenizer_of, rows) if tok is not None}
     if len(toks) != 1: return None
     tok, = toks.values()
     ids = corpus.tokens
@@ -301,7 +297,9 @@ class TokenArray(Saved, ExtensionArray):
     # Reading rows
 
     def _tensor(self, ids: np.ndarray) -> Any:
-        return _tensors().text_tensor(ids, self.is_lm, self.tok)
+        return tensors().text_tensor(ids, self.is_lm, self.tok)
+
+    def _element_type(self) -> Any: return type(self._tensor(np.empty(0, np.int64)))
 
     def _each(self, convert: Callable[[np.ndarray], Any]) -> Iterator:
         "`convert` of each row's ids, or None for a missing row"
@@ -361,8 +359,7 @@ class TokenArray(Saved, ExtensionArray):
         "Results that are still rows of this tokenizer's ids, as after cutting, stay a `TokenArray`"
         found = pd.Series(np.asarray(self)).map(mapper, na_action=na_action).values
         present = [value for value in found if value is not None]
-        usual = type(self._tensor(np.empty(0, np.int64)))
-        if set(map(type, present)) != {usual}: return found
+        if set(map(type, present)) != {self._element_type()}: return found
         try: column = self.from_rows(found, self.dtype)
         except TypeError: return found
         return column if column.tok is self.tok else found
@@ -390,7 +387,7 @@ class TokenArray(Saved, ExtensionArray):
         else: theirs = _keys_of(other)
         if len(theirs) != len(self): raise ValueError('Lengths must match to compare')
         return np.array([ours is not None and key is not None and holds(ours, key)
-                         for ours, key in zip(self._keys(), theirs)], bool)
+                         for ours, key in zip(self._each(_key_of), theirs)], bool)
 
     def __eq__(self, other: Any) -> Any: return self._compare(other, operator.eq)
     def __lt__(self, other: Any) -> Any: return self._compare(other, operator.lt)
@@ -410,7 +407,7 @@ class TokenArray(Saved, ExtensionArray):
         wanted = set(_keys_of(values)) - {None}
         if pd.isna(values if isinstance(values, TokenArray) else _objects(values)).any():
             wanted.add(None)
-        return np.array([key in wanted for key in self._keys()], bool)
+        return np.array([key in wanted for key in self._each(_key_of)], bool)
 
     def searchsorted(self, value: Any, side: Any = 'left', sorter: Any = None) -> Any:
         places = self._values_for_argsort().searchsorted(self._rows_in(value)._keys(), side, sorter)
@@ -443,8 +440,8 @@ class TokenArray(Saved, ExtensionArray):
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         if isinstance(dtype, TokenDtype): return super().astype(dtype, copy)
         if not is_object_dtype(dtype): return pd.array(np.asarray(self), object).astype(dtype)
-        return _objects(None if ids is None else ids.as_subclass(_cell_type(type(ids)))
-                        for ids in self)
+        cell = _cell_type(self._element_type())
+        return _objects(None if ids is None else ids.as_subclass(cell) for ids in self)
 
     __array_ufunc__ = None  # type: ignore[assignment]  # there is no arithmetic on rows
 
