@@ -19,7 +19,7 @@ STORE_SUFFIXES = '.bin', '.scored', '.kept', '.json', '.idx'  # in the order of 
 MANIFEST = 'manifest.json'
 MANIFEST_FORMAT = 'fastdata-parts'  # its first value
 Location = Path | str  # An absolute local path, or a URL
-_URL = re.compile(r'[a-z][a-z0-9+]+://\S')
+_URL = re.compile(r'([a-z]+::)*[a-z][a-z0-9+]+://\S')  # as in simplecache::s3://bucket
 
 def is_url(path: str | os.PathLike) -> bool:
     "Whether `path` starts with a protocol, such as `s3://`"

@@ -23,6 +23,7 @@ from fastdata.common.store_paths import (
     Location,
     current_file,
     inside,
+    is_store_file,
     location,
     prefix_of,
 )
@@ -39,8 +40,10 @@ __all__ = ['Where', 'names_tokens', 'Opened', 'open_all']
 # %% ../../nbs/corpus/16_opening.ipynb #fbc850c3
 Where = str | os.PathLike | Iterable[str | os.PathLike]
 _BARE_SUFFIXES = '.bin', '.npy'
-_TRAINING = re.compile(r'(?<![a-z])train(ing)?(?![a-z])', re.IGNORECASE)
-_HELD_OUT = re.compile(r'(?<![a-z])(val|valid|validation|dev|test|eval)(?![a-z])', re.IGNORECASE)
+_WORD = r'(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?![a-z])'  # also in camelCase
+_TRAINING = re.compile(_WORD.format('train(ing)?|trn'))
+_HELD_OUT = re.compile(_WORD.format(
+    'val(id(ation)?)?|eval(uation)?|(news)?dev(test)?|(news)?test(ing|s)?|tst|h[eo]ld[-_ ]?out'))
 
 class _Found(NamedTuple):
     kind: Literal['store', 'parts', 'bare']
@@ -70,8 +73,10 @@ class _Finder:
         return self.service(path).open([path]) != [None]
 
     def is_store(self, prefix: Location) -> bool:
-        if isinstance(prefix, Path): return current_file(prefix, '.idx').exists()
-        return self.is_file(f'{prefix}.idx')
+        if isinstance(prefix, str): return self.is_file(f'{prefix}.idx')
+        if current_file(prefix, '.idx').exists(): return True
+        description = f'{prefix}.json'  # which stays in place while a writer swaps the index
+        return os.path.isfile(description) and is_store_file(description)
 
     def manifest(self, folder: Location) -> Manifest | None:
         if folder not in self.manifests:

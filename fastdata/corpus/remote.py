@@ -63,6 +63,14 @@ class RemoteFile(NamedTuple):
     size: int
     version: str
 
+def _unchained(url: str) -> str:
+    "`url` without a cache in front, as in `simplecache::s3://`, which could be stale"
+    return url.rpartition('::')[2] if '::' in url.partition('://')[0] else url
+
+def _path_of(url: str) -> str:
+    from fsspec.core import strip_protocol
+    return strip_protocol(_unchained(url))
+
 def _with_slash(name: str, info: dict) -> str:
     return f'{name}/' if info['type'] == 'directory' else name
 
@@ -80,11 +88,11 @@ class Service:
         if os.getpid() not in self._systems:
             import fsspec  # slow to import, and local stores do without it
             options: dict[str, Any] = dict(use_listings_cache=False)
-            protocol = self.url.partition(':')[0]
+            protocol = _unchained(self.url).partition(':')[0]
             if protocol in ('s3', 's3a'):  # which would keep to 10 connections
                 given = fsspec.config.conf.get(protocol, {}).get('config_kwargs', {})
                 options['config_kwargs'] = dict(max_pool_connections=_REQUESTS_AT_ONCE) | given
-            self._systems[os.getpid()] = fsspec.url_to_fs(self.url, **options)[0]
+            self._systems[os.getpid()] = fsspec.url_to_fs(_unchained(self.url), **options)[0]
         return self._systems[os.getpid()]
 
     def at_once(self, request: Callable[[Any], Result], items: Iterable) -> list[Result]:
@@ -102,13 +110,9 @@ class Service:
         version = next((str(info[key]) for key in _VERSION_KEYS if key in info), '')
         return RemoteFile(self, url, info['size'], version.strip('"'))
 
-    def _path_of(self, url: str) -> str:
-        from fsspec.core import strip_protocol
-        return strip_protocol(url)
-
     def _url_of(self, path: str) -> str:
         "The URL of a path that a listing gave, spelled as our own URL is"
-        own_path = self._path_of(self.url).rstrip('/')
+        own_path = _path_of(self.url).rstrip('/')
         if self.url.endswith(own_path): return self.url.removesuffix(own_path) + path
         return self.connect().unstrip_protocol(path)
 
@@ -119,25 +123,25 @@ class Service:
     def current(self, url: str) -> RemoteFile | None:
         "The file that is at `url` now, if there is one"
         with suppress(FileNotFoundError):
-            return self._file(url, self._ask(lambda: self.connect().info(url), url))
+            return self._file(url, self._ask(lambda: self.connect().info(_unchained(url)), url))
         return None
 
     def names(self, folder: str) -> list[str]:
         "What `folder` holds, with a slash after each folder. Its files then open without a request."
         if folder in self._names: return self._names[folder]
         try:
-            found = self._ask(lambda: self.connect().ls(folder, detail=True), folder)
+            found = self._ask(lambda: self.connect().ls(_unchained(folder), detail=True), folder)
         except FileNotFoundError:
             return []
         infos = {_with_slash(info['name'].rstrip('/').rpartition('/')[2], info): info for info in found
-                 if info['name'].strip('/') != self._path_of(folder).strip('/')}
+                 if info['name'].strip('/') != _path_of(folder).strip('/')}
         self._note({f'{folder}/{name}': info for name, info in infos.items()})
         self._names[folder] = sorted(infos)
         return self._names[folder]
 
     def matching(self, pattern: str) -> list[str]:
         "The URLs that match a glob, likewise"
-        found = self._ask(lambda: self.connect().glob(pattern, detail=True), pattern)
+        found = self._ask(lambda: self.connect().glob(_unchained(pattern), detail=True), pattern)
         urls = {_with_slash(self._url_of(path), info): info for path, info in found.items()}
         self._note(urls)
         return list(urls)
@@ -153,7 +157,7 @@ class Service:
         "Exactly the bytes from `start` to `stop`"
         def request() -> bytes:
             try:
-                data = self.connect().cat_file(file.url, start=start, end=stop)
+                data = self.connect().cat_file(_unchained(file.url), start=start, end=stop)
             except Exception:
                 check_unchanged(file)
                 raise
@@ -166,12 +170,12 @@ class Service:
 
     def upload(self, path: Path, url: str) -> None:
         "Copy a local file to `url`"
-        self._ask(lambda: self.connect().put_file(str(path), url), url)
+        self._ask(lambda: self.connect().put(str(path), _unchained(url)), url)
 
     def remove(self, url: str) -> None:
         "Delete `url`, if it exists"
         with suppress(FileNotFoundError):
-            self._ask(lambda: self.connect().rm_file(url), url)
+            self._ask(lambda: self.connect().rm_file(_unchained(url)), url)
 
 def check_unchanged(file: RemoteFile) -> None:
     "Refuse to go on if `file` is no longer the version that was opened"
