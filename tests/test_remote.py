@@ -91,7 +91,7 @@ def test_workers_make_their_own_connections(local, start):
 def test_bare_files_and_megatrons_stores_open_there_too(relay, tmp_path):
     np.save(tmp_path / 'a.npy', np.arange(9))
     Corpus.from_seqs([[1], [2, 3]]).save(tmp_path / 'b')
-    for name in 'a.npy', 'b.bin', 'b.idx': fsspec.filesystem('s3').put(tmp_path / name, f'{S3}/theirs/{name}')
+    for name in 'a.npy', 'b.bin', 'b.idx': fsspec.filesystem('s3').put_file(tmp_path / name, f'{S3}/theirs/{name}')
     corpus = Corpus.open([f'{S3}/theirs/a.npy', f'{S3}/theirs/', tmp_path / 'b'])
     assert rows_of(pickle.loads(pickle.dumps(corpus))) == [list(range(9)), [1], [2, 3], [1], [2, 3]]
 

@@ -43,7 +43,8 @@ _BARE_SUFFIXES = '.bin', '.npy'
 _WORD = r'(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?![a-z])'  # also in camelCase
 _TRAINING = re.compile(_WORD.format('train(ing)?|trn'))
 _HELD_OUT = re.compile(_WORD.format(
-    'val(id(ation)?)?|eval(uation)?|(news)?dev(test)?|(news)?test(ing|s)?|tst|h[eo]ld[-_ ]?out'))
+    'val(id(at(e|ing|ion))?)?|eval(uation)?|(news)?dev(el(opment)?|test)?|(news)?test(ing|[abs])?'
+    '|tst|h[eo]ld[-_ ]?out'))
 
 class _Found(NamedTuple):
     kind: Literal['store', 'parts', 'bare']

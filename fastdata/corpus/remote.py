@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache
 from io import SEEK_CUR, SEEK_END, SEEK_SET, RawIOBase
 from pathlib import Path
@@ -107,8 +108,9 @@ class Service:
 
     def _file(self, url: str, info: dict) -> RemoteFile | None:
         if info['type'] == 'directory' or info.get('size') is None: return None
-        version = next((str(info[key]) for key in _VERSION_KEYS if key in info), '')
-        return RemoteFile(self, url, info['size'], version.strip('"'))
+        version = next((info[key] for key in _VERSION_KEYS if key in info), '')
+        if isinstance(version, datetime): version = version.timestamp()  # as a listing may give it
+        return RemoteFile(self, url, info['size'], str(version).strip('"'))
 
     def _url_of(self, path: str) -> str:
         "The URL of a path that a listing gave, spelled as our own URL is"
@@ -170,7 +172,7 @@ class Service:
 
     def upload(self, path: Path, url: str) -> None:
         "Copy a local file to `url`"
-        self._ask(lambda: self.connect().put(str(path), _unchained(url)), url)
+        self._ask(lambda: self.connect().put_file(str(path), _unchained(url)), url)
 
     def remove(self, url: str) -> None:
         "Delete `url`, if it exists"
