@@ -6,13 +6,14 @@ from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import peft
 import pytest
 import torch
 import trainers
 import transformers as tf
 from accelerate.data_loader import prepare_data_loader
-from helpers import TASKS, everything, listed, python, texts
+from helpers import TASKS, TOK, everything, listed, python, sentences, texts
 from test_transformers import MODELS
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, SubsetRandomSampler
@@ -103,6 +104,29 @@ def test_label_smoothing_and_the_balancing_of_experts_are_kept(tmp_path):
     out = model(input_ids=x)
     expected = cross_entropy(out.logits.transpose(1, 2), y, label_smoothing=0.2) + 0.5 * out.aux_loss
     assert fd.HFTrainer(model, args, task).train().training_loss == pytest.approx(expected.item())
+
+
+@pytest.mark.parametrize('regression', [False, True])
+def test_several_labels_and_scores_get_their_own_loss(regression, tmp_path):
+    frame = pd.DataFrame(dict(text=sentences(14), a=[0, 1] * 7, b=[1] * 5 + [0] * 9, c=[0, 1] * 7))
+    task = fd.classification_dls(frame, tok=TOK, label=('a', 'b', 'c'), regression=regression,
+                                 valid=0, bs=2).train_ds
+    args = arguments(tmp_path, max_steps=1, gradient_accumulation_steps=100)
+    trainer = fd.HFTrainer(without_dropout(MODELS['labeled']), args, task)
+    trainer.train()
+    model = without_dropout(MODELS['labeled'])
+    model.config.problem_type = 'regression' if regression else 'multi_label_classification'
+    loss = model(**task.as_dict(everything(task))).loss
+    torch.testing.assert_close(weights(trainer.model), stepped(model, loss))
+
+
+@pytest.mark.parametrize('family', ['llama', 'mpt'])
+def test_packed_rows_train_in_mixed_precision(family, tmp_path):
+    args = arguments(tmp_path, max_steps=1, gradient_accumulation_steps=100, bf16=True)
+    trainer = fd.HFTrainer(language_model(family), args, fd.PackedDataset(texts(), 48))
+    expected = documents_loss(language_model(family), texts()).item()
+    assert trainer.train().training_loss == pytest.approx(expected, rel=0.01)
+    assert trainer.evaluate(fd.PackedDataset(texts(), 64))['eval_loss'] < expected
 
 
 def test_a_model_with_no_pair_head_trains_on_the_masked_tokens(tmp_path):

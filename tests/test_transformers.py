@@ -6,7 +6,7 @@ import torch
 import transformers as tf
 from fastai.text.all import Learner, load_learner
 from helpers import TASKS, TOK, corpus, everything, sentences
-from tokenizer_zoo import MAKERS
+from test_framing import MAKERS
 
 import fastdata as fd
 

@@ -9,7 +9,7 @@ __all__ = ['HFTrainer']
 from collections.abc import Iterator, Mapping
 from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 import torch.distributed as dist
@@ -74,7 +74,7 @@ class HFTrainer(Trainer):
     loss_is_scaled_for_ga = True
 
     def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        return object.__new__(_on_trainer(cls))
+        return object.__new__(_on_trainer(cast(type, cls)))
 
     def __init__(
         self,
@@ -167,7 +167,8 @@ class HFTrainer(Trainer):
         task = targets.task
         if self.args.torch_compile or type(task.loss_func) is not ScoredLoss: return False
         is_tokens = task.c is None and targets.tensors[0].ndim == 2
-        return is_tokens and isinstance(self.model.get_output_embeddings(), nn.Linear)
+        if not is_tokens or setting(self.model, 'model_type') is None: return False
+        return isinstance(self.model.get_output_embeddings(), nn.Linear)
 
     def _sums(self, targets: Targets, logits: tuple, tensors: tuple) -> Tensor:
         tensors = self._pair_label.trimmed(targets.task, len(logits), tensors)
@@ -191,8 +192,9 @@ class HFTrainer(Trainer):
             logits = heads_of(outputs, targets.packed_shape)
         loss = mean_loss(self._sums(targets, logits, tensors), counts)
         if isinstance(outputs.get('aux_loss'), Tensor):  # it keeps a mixture of experts balanced
-            share = mean_loss(own_counts[:1], counts)
-            loss = loss + share * outputs['aux_loss'] * (setting(self.model, 'router_aux_loss_coef') or 0)
+            weight = setting(self.model, 'router_aux_loss_coef') or 0
+            share_of_the_update = own_counts[0] / counts[0].clamp(min=1e-9)
+            loss = loss + weight * share_of_the_update * outputs['aux_loss']
         return (loss, outputs) if return_outputs else loss
 
     # Evaluating
