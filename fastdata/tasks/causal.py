@@ -27,7 +27,14 @@ from ..order.draws import Draws, draws_of, key_of
 from ..order.packing import Packing, count_rows
 from .base import Arrays, Task, as_corpus, traced
 from .fitting import Skipping
-from .isolation import Layout, block_mask, cu_seqlens, layout_for, packed_keywords
+from fastdata.tasks.isolation import (
+    Layout,
+    block_mask,
+    cu_seqlens,
+    layout_for,
+    packed_keywords,
+    shifts_labels,
+)
 from fastdata.tasks.options import (
     Attention,
     DocumentOverflow,
@@ -67,8 +74,17 @@ class _Tokens(list):
 # %% ../../nbs/tasks/04_causal.ipynb #495a5fe9
 class CausalTask(Task):
     "A task whose last tensor holds each input's next token"
+    _model_shifts = True  # whether the model's own loss shifts its labels
+
+    def for_model(self, model: nn.Module) -> Self:
+        return self._but(_model_shifts=shifts_labels(model))
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | dict(_model_shifts=self._model_shifts)
+
     def as_dict(self, batch: Sequence[Tensor]) -> dict[str, Any]:
         if len(batch) <= self.n_inp: return dict(input_ids=batch[0])
+        if not self._model_shifts: return dict(input_ids=batch[0], labels=batch[-1])
         return causal_keywords(batch[0], batch[-1])
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
@@ -481,7 +497,8 @@ class PackedDataset(CausalTask):
         return draws_of(self.seed or 0, 0)
 
     def for_model(self, model: nn.Module) -> Self:
-        return self._but(_layout=layout_for(model, self.width, self.attention))
+        layout = layout_for(model, self.width, self.attention)
+        return super().for_model(model)._but(_layout=layout)
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | dict(_layout=self._layout)
