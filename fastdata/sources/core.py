@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['TextSource', 'Field', 'Nulls', 'TableReading', 'Reading', 'with_field', 'rows_of_strings', 'refuse_containers',
-           'Source', 'held_out', 'held_out_source', 'prompts_in']
+           'whole_columns', 'Source', 'held_out', 'held_out_source', 'prompts_in']
 
 # %% ../../nbs/sources/07_core.ipynb #555c5d1a
 import os
@@ -210,7 +210,8 @@ def _blank_unless(array: pa.Array, rows: np.ndarray) -> pa.Array:
     if not array.null_count or array.type != pa.large_string(): return array
     return pc.if_else(np.isin(np.arange(len(array)), rows), array, '')
 
-def _whole_columns(blocks: Iterable[list[pa.Array]], name: str) -> list[pa.Array]:
+def whole_columns(blocks: Iterable[list[pa.Array]], name: str) -> list[pa.Array]:
+    "Each column of `blocks` as one array"
     tables = [pa.table({str(i): column for i, column in enumerate(block)}) for block in blocks]
     if not sum(map(len, tables)): raise ValueError(f'{name} is empty')
     try: table = pa.concat_tables(tables, promote_options='permissive')
@@ -435,16 +436,16 @@ class Source:
     def table(self, label: Column | None = None) -> list[pa.Array]:
         "The whole of each field, and then of the column `label`"
         if self.plain and label is None:
-            return _whole_columns(([texts.strings] for texts in self.texts()), self.name)
-        if label is None: return _whole_columns(self.blocks(self.fields), self.name)
-        columns = _whole_columns(self.blocks(self.fields, [label], label), self.name)
+            return whole_columns(([texts.strings] for texts in self.texts()), self.name)
+        if label is None: return whole_columns(self.blocks(self.fields), self.name)
+        columns = whole_columns(self.blocks(self.fields, [label], label), self.name)
         if len(columns[0]) > 1 and not pc.max(pc.binary_length(columns[0])).as_py():
             raise ValueError(f'{self.fields[0]!r} is empty in every row of {self.name}')
         return columns
 
     def values(self, names: Sequence[Column], label: Column | None = None) -> list[pa.Array]:
         "The whole columns `names`, whatever they hold"
-        return _whole_columns(self.blocks([], names, label), self.name)
+        return whole_columns(self.blocks([], names, label), self.name)
 
     def frame(self) -> Any:
         "All its columns, as a DataFrame. Those of a delimited file get the types that they spell."
