@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import datasets
+import fastai.callback.progress  # noqa: F401, for `no_bar`
 import numpy as np
 import pandas as pd
 import pytest
@@ -263,6 +264,20 @@ def test_a_long_conversation_is_cut_at_a_turns_end_or_dropped_and_counted():
     with pytest.warns(DataWarning): assert len(short(source, 80, overflow='drop')) == 1
     with pytest.raises(ValueError, match='seq_len'): short(source, 80, overflow='raise')
     with pytest.raises(ValueError, match='seq_len'): short(source, len(first) - 1)
+
+
+@pytest.mark.filterwarnings('ignore::fastdata.common.checks.DataWarning')
+def test_a_lone_turn_is_never_cut_in_the_middle():
+    source = records([[user('a'), answer('b' * 20)], TWO[:2]])
+    assert short(source, 40, template=SHORT.replace('\n', '')) == [('<user>a<end><assistant>b<end>', 'b<end>')]
+
+
+def test_a_batch_is_traced_to_its_records():
+    source = [dict(prompt=str(i), completion='a', chosen='b', rejected='c' * i, id=f'n{i}') for i in range(9)]
+    for dls in (fd.preference_dls(source, BYTES, bs=3, valid=0, keep='id'),
+                fd.chat_dls(source, BYTES, bs=3, valid=0, keep='id', field=('prompt', 'completion'), template=False)):
+        first_ids = dls.one_batch()[0].flatten(1)[:, 0]
+        assert list(dls.train.documents_at(0)['id']) == [f'n{digit}' for digit in BYTES.text(first_ids)]
 
 
 @pytest.mark.filterwarnings('ignore::fastdata.common.checks.DataWarning')

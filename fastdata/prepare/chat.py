@@ -227,7 +227,9 @@ class ChatEncoder:
         "The tokens of a record that gave `rows`, and the lengths of its sequences"
         [row] = rows or [_NOTHING]
         edges = sorted({0, *row.ends, len(row.ids)})
-        return row, [end - start for start, end in pairwise(edges)] or [0]
+        lengths = [end - start for start, end in pairwise(edges)]
+        # A task would cut a document of one sequence anywhere, so a lone turn is followed by an empty one
+        return row, lengths if len(lengths) > 1 else [*lengths, 0]
 
     def piece(self, records: Sequence, place: Callable[[int], str] = 'Record {}'.format) -> Piece:
         "A document for each of `records`. `place` names one of them, for an error."

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
@@ -19,7 +20,7 @@ from ..common.checks import choice, report, whole
 from ..common.saving import Saved, public
 from ..corpus.core import Corpus
 from ..order.draws import Draws
-from .base import Arrays, Sample, Task, as_corpus, shown
+from .base import Arrays, Sample, Task, as_corpus, shown, traced
 from .loss import heads, token_loss
 from .options import PadToMultiple
 from .rows import width_multiple
@@ -107,6 +108,15 @@ class PreferenceDataset(Task):
         self.loss_func = PreferenceLoss()  # type: ignore[assignment]
 
     def data(self) -> Iterable: return self.corpus, self.pairs, self.lens
+
+    def sides(self) -> dict[str, Corpus]:
+        names = 'prompt', 'chosen', 'rejected'
+        return {name: self.corpus[place::3] for place, name in enumerate(names)}
+
+    def real_tokens(self) -> float: return float(self._totals.sum())
+
+    def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
+        return traced(np.arange(len(rows)), self.pairs[rows], self.corpus)
 
     def _stretches(self, rows: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         "The prompt of each side and then its answer, as `read_into` takes them"
