@@ -2293,6 +2293,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'fastdata.sources.core.held_out': ('sources/core.html#held_out', 'fastdata/sources/core.py'),
                                        'fastdata.sources.core.held_out_source': ( 'sources/core.html#held_out_source',
                                                                                   'fastdata/sources/core.py'),
+                                       'fastdata.sources.core.holds_tokens': ('sources/core.html#holds_tokens', 'fastdata/sources/core.py'),
                                        'fastdata.sources.core.prompts_in': ('sources/core.html#prompts_in', 'fastdata/sources/core.py'),
                                        'fastdata.sources.core.refuse_containers': ( 'sources/core.html#refuse_containers',
                                                                                     'fastdata/sources/core.py'),

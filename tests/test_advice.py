@@ -359,7 +359,7 @@ def test_a_mask_of_zeros_and_ones():
 
 def test_tokens_with_no_header(tmp_path):
     path = written({'train.bin': b'a\0b\0'}, tmp_path)
-    assert "Corpus.open(path, dtype='uint16')" in refusal(trained, path, {})
+    assert "Corpus.open(path, dtype='uint16')" in refusal(texts, path, {})
     assert fd.Corpus.open(path, dtype='uint16').tokens.tolist() == [97, 98]
 
 

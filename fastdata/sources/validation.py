@@ -28,7 +28,7 @@ from ..common.dealing import cut_points, dealt
 from ..common.kernels import kernel
 from ..common.store_paths import is_store
 from ..common.strings import as_arrow, offsets_of
-from .core import Reading, Source, TextSource, held_out
+from .core import Reading, Source, TextSource, held_out, holds_tokens
 from .paths import FileList, find_files
 from .selection import Selection
 from .splits import plain_role, split_files, without
@@ -324,6 +324,6 @@ def plan_splits(source: Any, valid: Valid, reading: Reading = Reading(),
     "Apply the rule for splits to `source`, and settle `valid` for the rows that `selection` reads"
     source, valid = held_apart(rereadable(source, valid), valid, reading.splits)
     if is_another_source(valid) and not is_store(valid): valid = held_out(valid, reading)
-    is_stored = is_store(source) or (isinstance(source, FileList) and source.stores)
+    is_stored = is_store(source) or (isinstance(source, FileList) and holds_tokens(source, reading))
     table = None if is_stored else Source(source, reading, selection=selection)
     return plan_rows(source, valid, table)
