@@ -376,7 +376,7 @@ def fuzz(folder, rounds):
     (folder / 'a.bin').write_bytes(llmc_bytes([1, 2, 3]))
     cases = [('parts/manifest.json', parts, mutated), ('parts/manifest.json', parts, with_an_odd_value),
              ('a.npy', npy, mutated),
-             ('a.bin', llmc, lambda data, rng: mutated(data[:12], rng) + data[12:])]
+             ('a.bin', llmc, lambda data, rng: mutated(data[:24], rng) + data[24:])]
     for name, check, _ in cases: check(folder / name)
     room = psutil.Process().memory_info().vms + 2**31
     resource.setrlimit(resource.RLIMIT_AS, (room, room))
