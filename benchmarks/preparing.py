@@ -1,9 +1,8 @@
 "From text to tokens"
 import json
-import subprocess
-import sys
 from functools import partial
 from itertools import count
+from shutil import copyfile, rmtree
 from statistics import median
 
 import datasets
@@ -63,9 +62,6 @@ def prepare(text):
          {MAP: map_and_group(part), 'limit: read and widen': widen}, 'MB/s', target=75)
     race('`read_and_prepare_data(path)`', once(partial(read_and_prepare_data, text.path), text.mb),
          {'a tensor per line': tensor_per_line(part[:30_000])}, 'MB/s', target=200)
-
-    size = read_and_prepare_data(text.path).memory_usage(deep=True).sum() / len(text.raw)
-    row('That frame, per byte of text', size, 'the most allowed', 5, 'bytes', 1, ratio=5 / size)
 
     for mb in 1, 240:
         ours = once(partial(read_and_prepare_data, text.sized(mb), CHUNK), mb)
@@ -149,20 +145,36 @@ def subwords(text):
         subword_store(text, name, on_gigatoken=True)
 
 
-START = '''
-from time import perf_counter
-start = perf_counter()
-import fastai.text.all
-imported = perf_counter()
-import sys, fastdata
-fastdata.lm_dls(sys.argv[1]).one_batch()
-print(imported - start, perf_counter() - imported)
-'''
+N_FILES = 100
+FILE_MB = 10
 
 
-def start(text):
-    command = [sys.executable, '-Wignore', '-c', START, text.path]
-    _, *runs = [subprocess.check_output(command).split() for _ in range(4)]  # the first warms up
-    importing, first = (median(map(float, times)) for times in zip(*runs))
-    row('First batch, after the import', first, 'importing fastai', importing, 's', 1,
-        ratio=importing / first)
+def one_more_file(text, name, tok):
+    "The time to bring a folder of parts up to date after one file is added, and to make it"
+    pages = text.tmp / 'pages'
+    out = f'{text.tmp}/parts/'
+    added = pages / '050-added.txt'
+    page = text.sized(FILE_MB)
+    pages.mkdir(exist_ok=True)
+    for number in range(N_FILES):
+        if not (pages / f'{number:03}.txt').exists(): copyfile(page, pages / f'{number:03}.txt')
+
+    def seconds(): return 1 / once(partial(pre_tokenize, pages, tok, out), 1)()
+
+    pre_tokenize(page, tok)  # loads the engine, which is no part of either run
+    first = seconds()
+    reruns = []
+    for _ in range(5):
+        copyfile(page, added)
+        reruns.append(seconds())
+        added.unlink()
+        seconds()
+    rmtree(out)
+    row(f'{name}: one file of {FILE_MB} MB added to {N_FILES}', median(reruns), 'the first run', first,
+        's', 20, ratio=first / median(reruns))
+
+
+def growing(text):
+    one_more_file(text, 'Bytes', ByteTextTokenizer(add_eos=True))
+    one_more_file(text, 'gpt2', HFTokenizer('openai-community/gpt2', add_eos=True))
+    rmtree(text.tmp / 'pages')
