@@ -55,7 +55,7 @@ def _tokenize(args: Namespace) -> None:
               for name in args.field or ['text']]
     reading = Reading.among(vars(args) | {'field': fields[0] if len(fields) == 1 else fields})
     sources = [name if is_url(name) else Path(name) for name in args.source]
-    options = reading.as_dict() | dict(
+    options: dict[str, Any] = reading.as_dict() | dict(
         keep=args.keep, where=None if args.where is None else parse_filter(args.where),
         overwrite=args.overwrite, workers=args.workers, part_size=args.part_size,
         chat=args.chat, template=_template(args.template), score=args.score, unusable=args.unusable)

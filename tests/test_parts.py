@@ -410,3 +410,15 @@ def test_a_fault_of_the_source_is_not_blamed_on_the_cache(pages, cached, recwarn
     (pages / 'a.gz').write_bytes(gzip.compress(b'text\n' * 100)[:-12])
     with pytest.raises(OSError, match='cannot be read'): tokenized(Source(pages), TOK)
     assert not recwarn
+
+
+def test_a_folder_of_parts_is_updated_by_its_name_alone(tmp_path):
+    pre_tokenize(['a'], TOK, f'{tmp_path}/tokens/')
+    pre_tokenize(['b'], TOK, tmp_path / 'tokens')
+    assert texts_in(Corpus.open(f'{tmp_path}/tokens/')) == ['b']
+
+
+def test_an_executor_does_without_a_cache_folder(tmp_path, monkeypatch):
+    (tmp_path / 'file').touch()
+    monkeypatch.setenv('FASTDATA_CACHE', f'{tmp_path}/file/cache')
+    with ThreadPoolExecutor(1) as pool: assert texts_in(pre_tokenize(['a'], TOK, executor=pool)) == ['a']

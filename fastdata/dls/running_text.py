@@ -214,7 +214,7 @@ def _refuse_turns(fields: Sequence, n_sequences: int) -> None:
 
 def _holds_prompts(corpus: Corpus) -> bool:
     kind = corpus.about.get('kind')
-    if kind is not None: return kind == 'prompts'
+    if kind is not None or corpus.has_mask: return kind == 'prompts'
     counts = set(_sequence_counts(corpus).tolist())
     if corpus.n_docs > 1 and len(counts) == 1 and 1 < min(counts) <= _MOST_SUSPECTED:
         raise ValueError(f'{corpus} does not say what it holds, and its documents look like prompts '

@@ -19,6 +19,7 @@ from xxhash import xxh3_64_hexdigest
 
 from ..corpus.core import Corpus
 from .encoders import Encoder, TextEncoder
+from .jobs import PART_SIZE
 from .keys import cache_folder, job_digest
 from .parts import label_of
 from .pipeline import encode_source, suited
@@ -55,6 +56,7 @@ def _inherit(entry: Path) -> None:
 # %% ../../nbs/prepare/03_cache.ipynb #62ee5daf
 COSTLY_FOR_ANY = 2**30
 _COSTLY_FOR_SUBWORDS = 2**20
+_FEW_FILES = 256
 _NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 _NO_WRITING = errno.EROFS, errno.ENOLCK, errno.ENOSYS
 
@@ -98,7 +100,8 @@ def encoded(
         return encode_source(source, encoder)
 
     def make(entry: Path | None) -> Corpus:
-        if entry is None or len(source.files) < 2:
+        is_many_tiny = len(source.files) > _FEW_FILES and size <= PART_SIZE
+        if entry is None or len(source.files) < 2 or is_many_tiny:
             return encode_source(source, encoder, entry, overwrite=True)
         _inherit(entry)
         return encode_source(source, encoder, f'{entry}/', overwrite=True)

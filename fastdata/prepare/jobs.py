@@ -7,14 +7,14 @@ __all__ = ['PART_SIZE', 'rereadable_blocks', 'Job']
 
 # %% ../../nbs/prepare/09_jobs.ipynb #5b79a5d7
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from shutil import rmtree
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, mkdtemp
 from typing import BinaryIO
 from uuid import uuid4
 
@@ -30,6 +30,7 @@ from fastdata.corpus.manifest import (
     Manifest,
     Part,
     check_manifest_is_ours,
+    open_parts,
     read_manifest,
     write_manifest,
 )
@@ -38,14 +39,15 @@ from ..corpus.store import check_ours, open_store, store_lock
 from .encoders import Block, Encoder
 from .keys import FileState, cache_folder, file_states, job_digest, job_key
 from fastdata.prepare.parts import (
+    Agenda,
     Executor,
     PartWriter,
-    batch_steps,
+
     parts_from,
     pieces_in,
     read_note,
     remove_others,
-    shard_steps,
+
     write_note,
 )
 from .shards import Shard, shards_of
@@ -128,11 +130,25 @@ def _working_folder(prefix: Location) -> Location:
     folder, _, name = prefix.rpartition('/')
     return inside(folder, beside(Path(name), 'shards').name)
 
+def _scratch_folder() -> Path:
+    "A new folder in the cache, which workers on other machines may share, or else a temporary one"
+    folder = beside(cache_folder() / uuid4().hex, 'shards')
+    try: folder.mkdir(parents=True)
+    except OSError: return Path(mkdtemp(prefix='fastdata-'))
+    return folder
+
 def _remove_folder(folder: Location) -> None:
     if isinstance(folder, Path): return rmtree(folder, ignore_errors=True)
     system, path = file_system(folder)
     system.invalidate_cache()
     with suppress(FileNotFoundError): system.rm(path, recursive=True)
+
+def _intact_parts(folder: Location, manifest: Manifest | None) -> list[Part]:
+    "The parts of `manifest` if all of them open. Otherwise each must be looked at by itself."
+    if manifest is None: return []
+    try: open_parts(folder, manifest)
+    except (FileNotFoundError, ValueError): return []
+    return manifest.parts
 
 @contextmanager
 def _folder_lock(folder: Location) -> Iterator[None]:
@@ -174,43 +190,39 @@ class Job:
 
     # In parts
 
-    def _writer(self, folder: Location, encoder: Encoder, size: int) -> PartWriter:
-        "A writer of parts that no engine which has erred in this job had a hand in"
-        digest = job_digest(self.source, encoder)
-        job = uuid4().hex if digest is None else digest.hexdigest()
-        if isinstance(folder, Path): folder.mkdir(parents=True, exist_ok=True)
-        if read_note(folder, job) is None: return PartWriter(folder, encoder, job, size)
-        return PartWriter(folder, encoder.with_tok(encoder.tok.with_reference()), f'{job} redone', size)
-
-    def _attempt(self, writer: PartWriter, shards: list[Shard], for_folder: bool) -> list[Part]:
+    def _attempt(self, writer: PartWriter, shards: list[Shard], for_folder: bool,
+                 intact: Sequence[Part]) -> list[Part]:
         progress = _Progress(self.source, writer.encoder.tok, self.progress)
         if self.executor is None: writer = replace(writer, watch=progress.pieces)
-        if shards: steps = shard_steps(writer, self.source, shards)
+        if shards: steps = Agenda(writer, intact).for_shards(self.source, shards)
         elif for_folder and self.source.unit in ('file', 'bytes'):  # a pipe: it must stay whole
             steps = iter(writer.write('', uuid4().hex, self.blocks))
-        else: steps = batch_steps(writer, '', writer.batches(self.blocks))
+        else: steps = Agenda(writer, intact).for_batches('', writer.batches(self.blocks))
         try: return list(progress.parts(parts_from(steps, self.executor)))
         finally: progress.close()
 
-    def _parts(self, folder: Location, encoder: Encoder, size: int,
-               for_folder: bool) -> tuple[list[Part], set[str]]:
+    def _parts(self, folder: Location, encoder: Encoder, size: int, for_folder: bool,
+               intact: Sequence[Part] = ()) -> tuple[list[Part], set[str]]:
         "All the parts, and the keys of the notes that go with them"
         shards = list(shards_of(self.source, self._states, size, for_folder))
         if for_folder and len(shards) > MAX_PARTS:
             raise ValueError(f'{self.source.name} would need {len(shards):,} parts, and a folder holds '
                              f'{MAX_PARTS:,}: pass a part_size above {size:,}')
-        first = self._writer(folder, encoder, size)
-        job = first.job.split()[0]
+        if isinstance(folder, Path): folder.mkdir(parents=True, exist_ok=True)
+        digest = job_digest(self.source, encoder)
+        job = uuid4().hex if digest is None else digest.hexdigest()
+        has_erred = read_note(folder, job) is not None
+        first_tok = encoder.tok.with_reference() if has_erred else encoder.tok
 
         def attempt(tok: Tokenizer) -> tuple[list[Part], set[str]]:
-            writer = first
-            if tok is not first.encoder.tok:
-                write_note(folder, job, [])
-                writer = replace(first, encoder=encoder.with_tok(tok), job=f'{job} redone')
+            is_second = tok is not first_tok
+            if is_second: write_note(folder, job, [])
+            name = f'{job} redone' if has_erred or is_second else job
+            writer = PartWriter(folder, encoder.with_tok(tok), name, size)
             notes = {job, *(writer.key_of(shard) for shard in shards if shard.is_long)}
-            return self._attempt(writer, shards, for_folder), notes
+            return self._attempt(writer, shards, for_folder, intact), notes
 
-        parts, notes = redone_on_mismatch(attempt, first.encoder.tok)
+        parts, notes = redone_on_mismatch(attempt, first_tok)
         self._check_not_empty(sum(part.sequences for part in parts))
         return parts, notes
 
@@ -290,7 +302,7 @@ class Job:
     def in_memory(self) -> Corpus:
         "The corpus, in memory"
         if self.executor is None: return self._streamed(None, None)
-        folder = _working_folder(cache_folder() / uuid4().hex)
+        folder = _scratch_folder()
         try: return self._joined(folder, None, None)
         finally: _remove_folder(folder)
 
@@ -336,7 +348,8 @@ class Job:
             if manifest and manifest.tokenizer and key and manifest.key == key:
                 encoder = self.encoder.with_tok(tok.fitted_as(manifest.tokenizer))
             else: encoder = self._fitted()
-            parts, notes = self._parts(folder, encoder, self.part_size or PART_SIZE, for_folder=True)
+            parts, notes = self._parts(folder, encoder, self.part_size or PART_SIZE, for_folder=True,
+                                       intact=_intact_parts(folder, manifest))
             about = encoder.about(self.source)
             if not manifest or (manifest.parts, manifest.about, manifest.key) != (parts, about, key):
                 manifest = write_manifest(folder, parts, encoder.tok.describe(), about, key)

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 from ..common.checks import whole_or_none
 from ..common.options import declares
-from ..common.store_paths import MANIFEST, STORE_SUFFIXES, location, prefix_of
+from ..common.store_paths import MANIFEST, STORE_SUFFIXES, is_store_file, location, prefix_of
 from ..corpus.core import Corpus
 from .chat import ChatEncoder, Chatting
 from .encoders import Encoder, RecordEncoder, TextEncoder
@@ -44,6 +44,12 @@ def _executor_for(executor: Executor | None, workers: int | None) -> Iterator[Ex
     try: yield pool
     finally: pool.shutdown(kill_workers=True)
 
+def _names_a_folder(out: str | os.PathLike) -> bool:
+    "Whether `out` ends in a slash, or is a folder of parts already"
+    if os.fspath(out).endswith(('/', os.sep)): return True
+    manifest = os.path.join(location(out), MANIFEST)
+    return os.path.isfile(manifest) and is_store_file(manifest)
+
 def _spare_source(source: Source, written: list[str]) -> None:
     for path in {path.replace(os.sep, '/') for path in written} & {o.path for o in source.files}:
         raise FileExistsError(f'Writing {path} would overwrite the source: choose another out')
@@ -55,7 +61,7 @@ def encode_source(source: Source, encoder: Encoder, out: str | os.PathLike | Non
     with rereadable_blocks(source, encoder) as blocks:
         job = Job(source, encoder, blocks, executor, part_size, overwrite, progress)
         if out is None: return job.in_memory()
-        if os.fspath(out).endswith(('/', os.sep)):
+        if _names_a_folder(out):
             _spare_source(source, [f'{location(out)}/{MANIFEST}'])
             return job.to_folder(location(out))
         prefix = prefix_of(out)

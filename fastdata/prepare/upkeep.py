@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 from shutil import rmtree
+from time import time
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -81,6 +82,7 @@ def total_size(entries: list[Entry]) -> int:
 
 # %% ../../nbs/prepare/21_upkeep.ipynb #f4ec1c69
 _DEFAULT_GB = '50'
+_SCRATCH_SECONDS = 24 * 3600  # The folder of a job's workers is taken for dead after this long
 
 def cache_limit() -> int:
     "The most bytes that the cache should hold"
@@ -96,6 +98,7 @@ def trim_cache(limit: int) -> None:
         for entry in entries.copy():
             if total_size(entries) <= limit: return
             with suppress(OSError):
-                if _is_in_use(cache_folder() / entry.name): continue
+                is_scratch = '-' not in entry.name and time() - entry.used < _SCRATCH_SECONDS
+                if is_scratch or _is_in_use(cache_folder() / entry.name): continue
                 entry.remove()
                 entries.remove(entry)
