@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from ..common.arrays import edges_of
 from .bounds import Bounds
+from .picked import Picked
 from .remote import Array, ArrayFile
 
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ class Shelf(NamedTuple):
 # %% ../../nbs/corpus/15_catalog.ipynb #6a6d509d
 class _Pick(NamedTuple):
     "How the documents of a part lie in the corpus that it was taken from"
-    numbers: range | np.ndarray  # Which document each one is there
+    numbers: range | np.ndarray | Picked  # Which document each one is there
     within: Bounds | None  # If `numbers` are of sequences instead, the documents that hold those
 
     def parents(self, docs: np.ndarray) -> np.ndarray:
@@ -143,7 +144,7 @@ class Catalog:
             raise ValueError(f'meta has {len(table):,} rows, and there are {n_docs:,} documents')
         return cls(dict(about or {}), [Shelf(None, n_docs, table)])
 
-    def picked(self, numbers: range | np.ndarray, within: Bounds | None = None) -> Catalog:
+    def picked(self, numbers: range | np.ndarray | Picked, within: Bounds | None = None) -> Catalog:
         "The catalog of the documents `numbers`, or of those of `within` that hold these sequences"
         return replace(self, picks=(*self.picks, _Pick(numbers, within)))
 

@@ -29,6 +29,7 @@ from .duplicates import distinct_documents
 from .manifest import Manifest, joined, open_parts
 from .megatron import Piece, checked_alike, narrowed, token_dtype
 from .opening import Opened, Where, open_all
+from .picked import Picked, PickedStream, dealt_bits
 from .store import Stored, write_store
 from .stream import Stream, digest_of
 
@@ -129,6 +130,7 @@ class _Contents(NamedTuple):
     origin: _Origin | None = None
 
 SplitBy = Literal['documents', 'tokens']
+_MOST_LISTED = 2**20  # sequences: a larger part of a store is kept as a bit for each document
 _ROWS_AT_ONCE = 2**12
 
 # %% ../../nbs/corpus/03_core.ipynb #fc0e5850
@@ -430,6 +432,8 @@ class Corpus(Saved):
             if seed is not None:
                 raise ValueError("A split by='tokens' is consecutive: leave out seed")
             return [self.cut(*ends) for ends in pairwise(cut_points(shares, self.n_tokens, by))]
+        if seed is not None and self._is_large_store:
+            return [self._picked(bits) for bits in dealt_bits(shares, self.n_docs, seed)]
         if seed is not None:
             return [self.select(docs) for docs in dealt(shares, self.n_docs, seed, by)]
         return [self._documents(range(*ends)) for ends in pairwise(cut_points(shares, self.n_docs))]
@@ -443,6 +447,9 @@ class Corpus(Saved):
 
     def select(self, docs: ArrayLike) -> Corpus:
         "Some documents, given by their numbers or by a mask"
+        docs = as_array(docs)
+        if self._is_large_store and docs.dtype == bool and docs.shape == (self.n_docs,):
+            return self._picked(np.packbits(docs))
         numbers = _picked(docs, self.n_docs)
         if self._docs is None: return self._take(numbers)
         firsts, counts = self._docs.spans(numbers)
@@ -456,6 +463,17 @@ class Corpus(Saved):
     def with_tok(self, tok: fastdata.Tokenizer | None) -> Corpus:
         "The same tokens, to be read with `tok`"
         return self if tok is self.tok else self._of(self._contents, tok)
+
+    @property
+    def _is_large_store(self) -> bool: return self._origin is not None and len(self) > _MOST_LISTED
+
+    def _picked(self, bits: np.ndarray) -> Corpus:
+        "The documents whose `bits` are set. Their places are listed only if they are few."
+        picked = Picked(bits, self._seqs, self._docs)
+        seqs, docs = picked.bounds()
+        if len(seqs) <= _MOST_LISTED: return self.select(picked.numbers())
+        return self._of(_Contents(PickedStream.taken(picked, self._stream), seqs, docs,
+                                  self._catalog.picked(picked), self._origin_after(bits=bits)), self.tok)
 
     def _documents(self, docs: range) -> Corpus:
         rows = docs if self._docs is None else self._docs.extent(docs)
@@ -511,6 +529,7 @@ class Corpus(Saved):
         corpus = _opened_corpus(Opened.restored(values), values.get('tok'))
         for step in values['steps']:
             if 'select' in step: corpus = corpus.select(step['select'])
+            elif 'bits' in step: corpus = corpus._picked(step['bits'])
             elif 'positions' in step: corpus = corpus._view(**step)
             else: corpus = corpus._take(**step)
         corpus = corpus.with_about(values.get('about', corpus.about))
