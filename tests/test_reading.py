@@ -35,15 +35,18 @@ TEXTS = ['NA', '', 'null', '007', 'two\nlines, "quoted"; é\t.', ' spaced ']
 def read(source, **options): return [TOK.decode(o) for o in pre_tokenize(source, TOK, **options)]
 
 
-def serial_and_in_parts(path, block, size, **options):
-    "The rows of a file read in tiny blocks, after checking that tiny parts give the same rows and documents"
+def serial_and_in_parts(path, block, size, least_parts=1, **options):
+    "The rows of a file read in tiny blocks, after checking that tiny parts give the same result"
     tok = ByteTextTokenizer(add_bos=True, add_eos=True)
     with (
         patch.object(files, 'BLOCK', block),
         patch.object(shards, 'BLOCK', 4 * size),
         ThreadPoolExecutor(1) as pool,
+        patch.object(pool, 'submit', wraps=pool.submit) as submit,
     ):
-        serial, shared = (pre_tokenize(path, tok, executor=o, **options) for o in (None, pool))
+        serial = pre_tokenize(path, tok, **options)
+        shared = pre_tokenize(path, tok, executor=pool, part_size=size, **options)
+    assert submit.call_count >= least_parts
     assert rows_of(serial) == rows_of(shared)
     assert serial.docs.tolist() == shared.docs.tolist()
     return [tok.decode(o) for o in serial]
@@ -162,8 +165,7 @@ def test_parts_of_json_lines_parquet_and_raw_bytes_give_the_serial_result(tmp_pa
     (tmp_path / 'a.jsonl').write_text(''.join(json.dumps({'text': o}) + '\n' for o in TEXTS * 5))
     pq.write_table(pa.table({'text': TEXTS * 5}), tmp_path / 'a.parquet', row_group_size=4)
     for name in 'a.jsonl', 'a.parquet':
-        assert len(list(shards.parts(Source(tmp_path / name), 40))) > 5
-        assert serial_and_in_parts(tmp_path / name, 50, 40) == TEXTS * 5
+        assert serial_and_in_parts(tmp_path / name, 50, 40, least_parts=6) == TEXTS * 5
     assert (
         ''.join(serial_and_in_parts(tmp_path / 'a.jsonl', 16, 4, unit='bytes'))
         == (tmp_path / 'a.jsonl').read_text()

@@ -3,6 +3,7 @@ import io
 import json
 import pickle
 import random
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import datasets
@@ -84,6 +85,19 @@ def test_the_rows_that_pass_come_with_their_columns(tmp_path, small_blocks, kind
     source = Source(data, replace(reading, sentences=sentences), selection=Selection(keep, GOOD))
     assert documents(source) == [(row['text'], {name: row[name] for name in keep})
                                  for row in rows if is_good(row)]
+
+
+@pytest.mark.parametrize('kind', ['jsonl', 'parquet', 'csv'])
+def test_a_store_made_in_parts_has_the_rows_that_pass_and_their_columns(tmp_path, kind):
+    rows = web_pages()
+    path, _ = saved_as(kind, rows, tmp_path)
+    tok = fd.ByteTextTokenizer()
+    with ThreadPoolExecutor(1) as pool:
+        corpus = fd.pre_tokenize(path, tok, f'{tmp_path}/parts/', keep=('id', 'score'), where=GOOD,
+                                 executor=pool, part_size=500)
+    wanted = list(filter(is_good, rows))
+    assert [tok.decode(ids) for ids in corpus] == [row['text'] for row in wanted]
+    assert corpus.meta.to_dict('records') == [dict(id=o['id'], score=o['score']) for o in wanted]
 
 
 @pytest.mark.parametrize('kind', KINDS)
