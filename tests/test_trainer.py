@@ -1,4 +1,5 @@
 "`HFTrainer`, and fastdata's datasets under the stock `Trainer` and `StatefulDataLoader`"
+import gc
 import subprocess
 import sys
 from collections import Counter
@@ -32,6 +33,14 @@ from trainers import (
 )
 
 import fastdata as fd
+
+
+@pytest.fixture(scope='module', autouse=True)
+def quick_collections():
+    "`Trainer` collects garbage for each run, which would go through all that was ever imported"
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 def documents_loss(model, corpus):

@@ -1,5 +1,6 @@
 """What the tests of trainers share. As a script, it runs them on two gloo ranks, kills those in
 the second epoch, and resumes on two more."""
+import gc
 import multiprocessing
 import os
 import random
@@ -134,6 +135,8 @@ def as_rank(life, folder, rank, stalled):
 
 def main(folder):
     torch.set_num_threads(1)
+    language_model()  # the ranks inherit its imports
+    gc.freeze()
     context = multiprocessing.get_context('fork')
     stalled = context.Semaphore(0)
     for life in first_life, second_life:
