@@ -16,10 +16,11 @@ import tokenizer_zoo as zoo
 import torch
 import transformers as tf
 from fastai.learner import Learner, load_learner
-from helpers import listed, python
+from helpers import listed
 from tokenizers import AddedToken
 
 import fastdata as fd
+from fastdata.cli import main
 from fastdata.common.checks import DataWarning
 
 SMOL = 'HuggingFaceTB/SmolLM2-135M-Instruct'
@@ -79,12 +80,14 @@ def truth(theirs, conversations):
 
 # Ids and masks
 
-def test_ids_are_those_of_the_models_own_template_through_the_fast_engine(smol, tok):
+def test_ids_and_mask_are_those_of_the_models_own_template_through_the_fast_engine(smol, tok):
     conversations = chats(700, bits=[bit for bit in BITS if bit != '\x04'])
     before = tok.fast_engine.n_texts
     corpus = fd.pre_tokenize(records(conversations), tok, chat=True)
     assert tok.fast_engine.n_texts > before
     assert [ids for ids, _ in documents(corpus)] == smol.apply_chat_template(conversations)['input_ids']
+    system = dict(role='system', content='You are a helpful AI assistant named SmolLM, trained by Hugging Face')
+    assert documents(corpus) == truth(smol, [[system, *messages] for messages in conversations])
 
 
 @pytest.mark.parametrize('family', ['smollm2', 'qwen', 'llama2', 'mistral', 'gemma', 'prefix_space', 'stripping'])
@@ -301,8 +304,7 @@ def test_show_batch_shows_the_turns_and_what_is_scored():
 def test_a_store_gives_the_batches_of_its_records(tmp_path, tok):
     path = tmp_path / 'chats.jsonl'
     path.write_text(''.join(json.dumps(record) + '\n' for record in records(chats(50))))
-    python('import sys; from fastdata.cli import main; main(sys.argv[1:])',
-           'tokenize', path, tmp_path / 'cli', '--tok', SMOL, '--chat')
+    assert main(['tokenize', str(path), '--out', str(tmp_path / 'cli'), '--tokenizer', SMOL, '--chat']) == 0
     with ThreadPoolExecutor(2) as pool: fd.pre_tokenize(path, tok, tmp_path / 'pool', chat=True, executor=pool)
     direct = fd.chat_dls(path, tok, bs=4, seed=1)
     expected = listed(direct.train), listed(direct.valid)
@@ -411,8 +413,11 @@ class WithReference(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings('ignore')
-def test_the_loss_is_trls_and_a_learner_comes_to_prefer_the_chosen(tmp_path, smol, tok):
+def test_the_loss_is_trls_and_a_learner_comes_to_prefer_the_chosen(tmp_path):
     import trl
+    small = tf.PreTrainedTokenizerFast(tokenizer_object=zoo.reference('starcoder'))
+    small.add_special_tokens(dict(eos_token='<|endoftext|>'))
+    tok = fd.HFTokenizer(small)
     source = list(preferences(8, 'strings'))
     dls = fd.preference_dls(source, tok, bs=4, valid=source)
     learn = Learner(dls, WithReference(fd.HFModel(tiny_llama(tok.vocab_size), dls)), path=tmp_path)
@@ -421,7 +426,7 @@ def test_the_loss_is_trls_and_a_learner_comes_to_prefer_the_chosen(tmp_path, smo
         assert learn.validate()[0] < 0.66
         learn.export()
     args = trl.DPOConfig(tmp_path, use_cpu=True, bf16=False, report_to=[])
-    trainer = trl.DPOTrainer(learn.model.model.model, learn.model.reference.model, args, processing_class=smol,
+    trainer = trl.DPOTrainer(learn.model.model.model, learn.model.reference.model, args, processing_class=small,
                              train_dataset=datasets.Dataset.from_list(source))
     *inputs, y = batch = dls.valid.one_batch()
     with torch.no_grad():

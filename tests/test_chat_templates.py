@@ -179,6 +179,18 @@ def test_a_message_that_spells_markers_moves_nothing(name):
                 == [honest.text[turn.start:turn.end] for turn in honest.turns])
 
 
+@pytest.mark.parametrize('name', ORIGINALS)
+def test_how_bos_and_eos_are_spelled_moves_nothing(name):
+    "SmolLM2's BOS opens every turn, some models have one token for both, and MiniMax's EOS is no tag"
+    template = ChatTemplate(TOK, SOURCES[name])
+    usual = ours(SOURCES[name], 'many')
+    opener = re.search(r'<[^<>\s]+>|\[[A-Z_]+\]', usual.text.replace('<s>', ''))[0]
+    for bos, eos in (opener, '</s>'), ('<|endoftext|>', '<|endoftext|>'), ('', '[e~['):
+        text, turns, _ = template(CASES['many'], options=dict(bos_token=bos, eos_token=eos))
+        assert ([text[turn.start:turn.end].replace(eos, '</s>') for turn in turns]
+                == [usual.text[turn.start:turn.end].replace(eos, '</s>') for turn in usual.turns]), (bos, eos)
+
+
 @pytest.mark.parametrize('name', [name for name in ORIGINALS if not renderer(SOURCES[name]).has_marks])
 def test_the_outline_gives_what_the_search_does(name):
     source = SOURCES[name]

@@ -7,7 +7,7 @@ __all__ = ['TokenPlaces']
 
 # %% ../../nbs/tokenizers/15_places.ipynb #d2ec7779
 import re
-from functools import cached_property
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from ..common.arrays import edges_of
 from ..common.kernels import kernel
 from ..common.strings import as_strings, unpack
 from .protocol import Encoded, Tokenizer
-from .references import BYTE_LETTERS
+from .references import BYTE_LETTERS, Reference
 from .subwords import HFTokenizer
 
 # %% ../../nbs/tokenizers/15_places.ipynb #1d1164b3
@@ -31,11 +31,13 @@ def _marked_spelling(token: str) -> bytes:
     byte = _BYTE_TOKEN.fullmatch(token)
     return bytes.fromhex(byte[1]) if byte else token.replace('▁', ' ').encode()
 
-def _spellings(tok: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(4)
+def _spellings(reference: Reference, is_byte_level: bool) -> tuple[np.ndarray, np.ndarray]:
     "The bytes of every token end to end, and the edges between them"
-    is_byte_level = isinstance(tok, HFTokenizer) and tok.marks.style == 'byte-level'
-    spelled = list(map(_byte_level_spelling if is_byte_level else _marked_spelling, tok.itos))
-    for token, i in tok.specials.items(): spelled[i] = token.encode()
+    spell = _byte_level_spelling if is_byte_level else _marked_spelling
+    vocab = reference.vocab()
+    spelled = [b''] * (max(vocab.values()) + 1)
+    for token, i in vocab.items(): spelled[i] = spell(token)
     return np.frombuffer(b''.join(spelled), np.uint8), edges_of(list(map(len, spelled)))
 
 # %% ../../nbs/tokenizers/15_places.ipynb #5059d392
@@ -47,6 +49,7 @@ def _laid(text: np.ndarray, ids: np.ndarray, letters: np.ndarray, edges: np.ndar
     "Write where each token starts and ends in `text`. False if they do not spell it."
     place = 0
     for k in range(len(ids)):
+        if ids[k] >= len(edges) - 1: return False
         start = -1
         for letter in letters[edges[ids[k]]:edges[ids[k] + 1]]:
             if letter == _SPACE and (place == len(text) or text[place] != _SPACE): continue
@@ -80,9 +83,6 @@ class TokenPlaces:
     "Finds stretches of texts among their tokens"
     def __init__(self, tok: Tokenizer): self.tok = tok.with_ends(False, False).with_reference()
 
-    @cached_property
-    def _spelled(self) -> tuple[np.ndarray, np.ndarray]: return _spellings(self.tok)
-
     def _by_prefix(self, prefix: bytes, ids: np.ndarray, is_end: bool) -> int:
         own = self.tok.encode_piece(as_strings([prefix.decode()])).tokens[:len(ids)]
         differing = np.flatnonzero(own != ids[:len(own)])
@@ -97,9 +97,14 @@ class TokenPlaces:
         firsts: np.ndarray,  # The first stretch of each text, then the number of stretches
     ) -> np.ndarray:
         "The same stretches, in tokens of their own texts"
-        if self.tok.is_bytes: return spans
+        if self.tok.is_bytes or not len(spans): return spans
         data, offsets = unpack(texts)
-        found, worked = _covering(data, offsets, encoded, *self._spelled, spans, firsts)
+        if isinstance(self.tok, HFTokenizer):
+            spellings = _spellings(self.tok.reference, self.tok.marks.style == 'byte-level')
+            found, worked = _covering(data, offsets, encoded, *spellings, spans, firsts)
+        else:
+            found = np.zeros_like(spans)
+            worked = np.zeros(len(texts), bool)
         for row in np.flatnonzero(~worked):
             text = data[offsets[row]:offsets[row + 1]].tobytes()
             ids = encoded.ids[encoded.offsets[row]:encoded.offsets[row + 1]]

@@ -12,6 +12,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 from os.path import commonprefix
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ class Renderer:
         return text
 
 # %% ../../nbs/tokenizers/12_rendering.ipynb #069f2012
-TAG = re.compile(r'<[^<>\s]{1,80}>|\[/?[A-Z_]{1,80}\]')
+TAG = re.compile(r'<[^<>\s]{1,80}>|\[/?[A-Z_]{1,80}\]|\[\|\w{1,80}\|\]')
 
 def shared_length(first: str, second: str) -> int:
     "How many characters both texts start with, short of a tag of `first` that they share in part"
@@ -176,28 +177,41 @@ def _tails(render: Renderer, forms: Forms, answer: Message, following: Message) 
     if between is None: raise TemplateRefusal('it does not show messages in their order')
     return between[1], render(messages[:-1]).rpartition('zqanswer')[-1]
 
-def _ending(between: str, final: str, opener: str | None, closes: bool) -> tuple[str, str]:
-    "The terminator and the trailer. `closes` is whether the template closes its last turn."
+class _Ending(NamedTuple):
+    terminator: str
+    trailer: str
+
+def _ending(between: str, final: str, tag: re.Pattern, openers: list[str]) -> _Ending:
+    "Some templates always open one more turn, so a shared tag among `openers` ends nothing"
     shared = shared_length(between, final)
-    tags = TAG.findall(between[:shared])
-    if opener in tags: tags = tags[:tags.index(opener)]  # some always open another turn
-    if tags and closes: return tags[-1], final.partition(tags[-1])[-1]
-    following = TAG.search(between, shared)
-    if following is None: raise TemplateRefusal('it ends a turn with no token, such as EOS')
-    own_ending = TAG.search(final, shared)
-    return following[0], final[own_ending.end():] if own_ending else final[len(final.rstrip()):]
+    tags = tag.findall(between[:shared])
+    if tags:
+        terminator = [tags[0], *takewhile(lambda later: later not in openers, tags[1:])][-1]
+        return _Ending(terminator, final.partition(terminator)[-1])
+    return _unshared_ending(between, final, tag)
+
+def _unshared_ending(between: str, final: str, tag: re.Pattern) -> _Ending:
+    shared = shared_length(between, final)
+    following = tag.search(between, shared)
+    if following is None or re.search(r'\w', between[shared:following.start()]):
+        raise TemplateRefusal('it ends a turn with no token, such as EOS')
+    own_ending = tag.search(final, shared)
+    return _Ending(following[0], final[own_ending.end():] if own_ending else final[len(final.rstrip()):])
 
 def endings_of(render: Renderer, forms: Forms) -> Endings:
     "Ask a template how it ends turns"
-    bos = render.variables.get('bos_token')
-    opening = render([forms.fitted(_QUESTION)]).partition('zqfirst')[0]
-    opener = next((tag for tag in TAG.findall(opening) if tag != bos), None)
+    eos = render.variables.get('eos_token')
+    tag = re.compile(f'{re.escape(eos)}|{TAG.pattern}') if eos and isinstance(eos, str) else TAG
+    opening = render([forms.fitted(_QUESTION)])
+    first_tags = re.match(rf'(?:\s*(?:{tag.pattern}))*', opening)
+    openers = tag.findall(first_tags[0]) if first_tags else []
     between, final = _tails(render, forms, _ANSWER, _NEXT_QUESTION)
-    closes = TAG.search(final) is not None
-    found = [_ending(between, final, opener, closes)]
+    closes = tag.search(final) is not None
+    found = [_ending(between, final, tag, openers)]
     with suppress(TemplateRefusal):  # many know nothing of tools
         between, final = _tails(replace(render, tools=_TOOLS), forms, _call(_ARGUMENTS), _RESULT)
-        ends_like_an_answer = found[0][0] in between
-        if not ends_like_an_answer: found.append(_ending(between, final, opener, closes))
+        if found[0].terminator not in between:
+            found.append(_ending(between, final, tag, openers) if closes
+                         else _unshared_ending(between, final, tag))
     terminators, trailers = zip(*found)
     return Endings(terminators, tuple(sorted(trailers, key=len, reverse=True)), closes)
