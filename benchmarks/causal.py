@@ -28,6 +28,7 @@ def stacked_slices(path, bs, sl):
 
 
 def bare_gather(ids, bs, sl):
+    "Windows at random, with no epochs, ranks or resuming"
     windows = np.lib.stride_tricks.sliding_window_view(ids, sl)
     rng = np.random.default_rng(0)
     while True:
@@ -48,8 +49,8 @@ def megatron_gpt(prefix, documents, sl):
     return GPTDataset(store, str(prefix), every_document, None, Split.train, config)
 
 
-def lm_peers(text, raw, bs, sl, with_limit):
-    "The four peers, and perhaps a bare gather as the limit"
+def lm_peers(text, raw, bs, sl):
+    "The loaders of other libraries, and nanoGPT's"
     ids = byte_ids(raw)
     path = text.tmp / f'lm{len(raw)}-{sl}'
     ids.tofile(path)
@@ -63,7 +64,6 @@ def lm_peers(text, raw, bs, sl, with_limit):
         'stacked memmap slices': stacked_slices(path, bs, sl),
         "Megatron's `GPTDataset`": DataLoader(gpt, bs, drop_last=True),
         '`datasets`': DataLoader(table, bs, shuffle=True, drop_last=True)}
-    if with_limit: loaders['limit: a bare NumPy gather'] = bare_gather(ids, bs, sl)
     return {peer: looping(loader, bs * sl / 1e6) for peer, loader in loaders.items()}
 
 
@@ -85,8 +85,10 @@ def lm(text):
                                  (text.sized(240), BS, SL, 1)]:
         raw = path.read_bytes()
         ours = tokens(fd.lm_dls(path, sl, bs, device='cpu').train)
-        peers = lm_peers(text, raw, bs, sl, with_limit=target > 1)
-        race(f'`lm_dls`, {bs} x {sl}, {len(raw) / 1e6:.0f} MB', ours, peers, 'Mtok/s', target)
+        job = f'`lm_dls`, {bs} x {sl}, {len(raw) / 1e6:.0f} MB'
+        by_hand = looping(bare_gather(byte_ids(raw), bs, sl), bs * sl / 1e6)
+        race(job, ours, {'five lines of NumPy': by_hand}, 'Mtok/s', None, rounds=3)
+        race(job, ours, lm_peers(text, raw, bs, sl), 'Mtok/s', target, rounds=3)
     corpus = fd.ByteTextTokenizer().encode_batch(text.lines)
     stored = shuffled(fd.LMDataset(corpus.save(text.tmp / 'saved'), SL))
     held = shuffled(fd.LMDataset(corpus, SL))
@@ -113,6 +115,10 @@ def pack(text):
     ours = fd.PackedDataset(corpus, 1024).padding
     theirs = 1 - corpus.n_tokens / 1024 / len(pack_theirs())
     row('Padding when packed', 100 * ours, "trl's best fit", 100 * theirs, '%', 1, theirs / ours)
+    by_length = fd.Loader(fd.DocumentDataset(corpus, 1024), None, BS * SL, shuffle=True)
+    grouped = 1 - corpus.n_tokens / sum(x.numel() for x, _ in by_length)
+    row('Padding when packed', 100 * ours, 'grouped by length', 100 * grouped, '%',
+        ratio=grouped / ours)
     windows = {'`LMDataset`': shuffled(fd.LMDataset(corpus, SL))}
     race('Packed batches', shuffled(fd.PackedDataset(corpus, SL)), windows, 'Mtok/s', 0.5, rounds=9)
     mix = fd.MixedDataset([fd.LMDataset(part, SL) for part in corpus.split('1,1,1')], [5, 3, 2])

@@ -8,8 +8,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import fastdata as fd
-from fastdata.tasks.bert import sample_map
+from fastdata.tasks.samples import Samples
 
+from . import plain
 from .causal import shuffled
 from .inputs import megatron_store
 from .timing import BS, SL, calling, looping, once, race
@@ -65,17 +66,24 @@ def race_samples(prefix, store, corpus):
     bert, t5 = megatron_datasets(prefix, store, corpus)
     for job, ours, theirs in [
             ('BERT, whole-word 3-grams', fd.BertDataset(corpus, SL), bert),
-            ("T5, the paper's style", fd.T5Dataset(corpus, SL), t5),
             ("T5, Megatron's style", fd.T5Dataset(corpus, SL, 'megatron', decoder_len=256), t5)]:
         peer = looping(DataLoader(theirs, BS), MILLIONS_IN_A_BATCH, seconds=0.6)
         race(job, shuffled(ours), {'megatron-core': peer}, 'Mtok/s', 1000)
     torch.distributed.destroy_process_group()
 
 
+def race_paper_spans(corpus):
+    "Megatron's T5 draws its spans in another way, so the peer is the paper's recipe in NumPy"
+    ours = fd.T5Dataset(corpus, SL)
+    by_hand = DataLoader(plain.Spans(corpus.tokens, ours.raw_len), BS, shuffle=True, drop_last=True)
+    race("T5, the paper's style", shuffled(ours),
+         {'its recipe in NumPy': looping(by_hand, MILLIONS_IN_A_BATCH)}, 'Mtok/s', 10)
+
+
 def race_sample_map(corpus, epochs):
     from megatron.core.datasets.helpers import build_mapping
-    ours = partial(sample_map, corpus, room=SL - 3, least=2, short_seq_prob=0.1, epochs=epochs,
-                   n_items=None, seed=1)
+    ours = partial(Samples, corpus, room=SL - 3, least=2, epochs=epochs, seed=1,
+                   block_size=len(corpus))  # the whole map, as Megatron makes it
     theirs = partial(build_mapping, corpus.docs, corpus.lens.astype(np.int32), epochs, 2**62,
                      SL - 3, 0.1, 1, False, 2)
     millions = len(corpus) * epochs / 1e6
@@ -95,5 +103,6 @@ def masked(text):
     corpus = fd.Corpus.open(prefix, fd.HFTokenizer(tokenizer))
     race_masking(corpus, collator)
     race_samples(prefix, store, corpus)
+    race_paper_spans(corpus)
     for copies, epochs in (1, 1), (100, 1), (10, 10):
         race_sample_map(fd.Corpus.concat([corpus] * copies), epochs)

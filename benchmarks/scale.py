@@ -36,7 +36,7 @@ print(time.perf_counter() - start, max(peak, private()))
 FIRST_BATCH = '''
 def first_batch(prefix, resume):
     dl = fastdata.BatchDL(fastdata.LMDataset(fastdata.Corpus.open(prefix), 512), shuffle=True)
-    if resume: dl.load_state_dict(dl.state_dict() | dict(step=len(dl) * 9 // 10))
+    if resume: dl.load_state_dict(dl.state_dict() | dict(done=len(dl) * 9 // 10 * dl.bs))
     return next(iter(dl))
 first_batch(sys.argv[2], True)  # so that importing and compiling stay out of the time
 '''
@@ -47,11 +47,11 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def watched(job, *args, setup='', runs=1):
-    "The median cost of the code `job`, in new processes"
+def watched(job, *args, setup='', runs=1, cwd=None):
+    "The median cost of the code `job`, in new processes, with the fastdata in `cwd` if it has one"
     code = WATCHED.format(setup=setup, job=job)
     command = [sys.executable, '-Wignore', '-c', code, *map(str, args)]
-    costs = [map(float, subprocess.check_output(command).split()) for _ in range(runs)]
+    costs = [map(float, subprocess.check_output(command, cwd=cwd).split()) for _ in range(runs)]
     return Cost(*map(median, zip(*costs)))
 
 
@@ -131,9 +131,11 @@ def training(text):
     at_random = fd.BatchDL(documents, 16, shuffle=True, sort=False)
     peer = {'random padded batches': steps(at_random, model, 10)}
     packed = fd.BatchDL(fd.PackedDataset(corpus, 512), 8, shuffle=True)
-    race('Training, real tokens: packed', steps(packed, TinyPacked(**sizes), 10), peer, 'ktok/s', 2)
     by_length = fd.BatchDL(documents, None, 4096, shuffle=True)
+    race('Training, real tokens: packed', steps(packed, TinyPacked(**sizes), 10), peer, 'ktok/s', 2)
     race('Training, real tokens: by length', steps(by_length, model, 20), peer, 'ktok/s', 2)
+    race('Training, real tokens: packed', steps(packed, TinyPacked(**sizes), 10),
+         {'grouped by length': steps(by_length, model, 10)}, 'ktok/s', None)
 
     tensors = list(map(torch.from_numpy, np.array_split(corpus.tokens.astype(np.int64), 8000)))
     ours = fd.BatchDL(fd.LMDataset(corpus, 512), 8, shuffle=True)
