@@ -21,12 +21,12 @@ MOST_MEGABYTES = 300
 SEQ_LEN = 1024
 BUDGET = 32768
 CHUNK = 10**6
-START = '''
+START = f'''
 def start(store, **options):
-    dl = fastdata.lm_dls(store, %d, device='cpu', **options).train
+    dl = fastdata.lm_dls(store, {SEQ_LEN}, device='cpu', **options).train
     next(iter(dl))
     dl.state_dict()
-''' % SEQ_LEN
+'''
 LAYOUTS = {'packed': 'pack=True', 'by length': f"layout='texts', max_tokens={BUDGET}"}
 
 

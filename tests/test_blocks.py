@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastdata as fd
-from fastdata.order.blocks import BLOCK_SIZE, Blocks
+from fastdata.order.blocks import BLOCK_SIZE, Blocks, length_counts
 from fastdata.order.packing import Packing, count_rows
 from fastdata.tasks.fitting import Fitting
 
@@ -57,6 +57,14 @@ def test_each_row_is_in_one_block(n, size, multiple):
     members = [blocks.rows(block) for block in range(len(blocks))]
     assert np.array_equal(np.sort(np.concatenate(members)), np.arange(n))
     assert all(len(rows) % multiple == 0 for rows in members[:-1])
+
+
+@pytest.mark.parametrize('longest', [7, 2**23 - 1])
+def test_lengths_are_counted_by_block_in_one_pass_or_several(longest):
+    lens = np.random.default_rng(0).integers(12, size=40_001)
+    blocks = Blocks.scattered(len(lens), 9000, multiple=7)
+    found = [counts[:12].tolist() for counts in length_counts(blocks, lens, longest)]
+    assert found == [np.bincount(lens[blocks.rows(block)].clip(0, longest)).tolist() for block in range(5)]
 
 
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=300), st.integers(40, 100))
@@ -129,6 +137,13 @@ def test_a_released_state_resumes_on_a_corpus_that_is_now_several_blocks(name):
     again = dl.new(dl.dataset.with_block_size(4))
     again.load_state_dict(dl.state_dict())
     assert cases.following(dl) == cases.following(again) == EXPECTED[f'state {name}']['batches']
+
+
+@pytest.mark.parametrize('kind', [*KINDS, 'ragged mix'])
+def test_a_spawned_worker_can_be_sent_an_epoch_in_blocks(kind):
+    loader = fd.Loader(TRACED.get(kind, KINDS['labeled'])(numbered()).with_block_size(50), None, 200, True)
+    epoch = pickle.loads(pickle.dumps(loader.batches_of(0)))
+    assert listed(epoch[start] for start in epoch.plan.steps()) == listed(loader)
 
 
 def test_a_refused_state_leaves_the_blocks_as_they_were():

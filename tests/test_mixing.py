@@ -97,10 +97,12 @@ def test_a_ragged_mix_groups_its_own_rows_by_length_within_the_budget(world_size
     ranks = [fd.Loader(mix, None, 512, True, rank=rank, world_size=world_size) for rank in range(world_size)]
     for epoch in range(2):
         n_steps = len(ranks[0])
-        batches = [batch for loader in ranks for batch in loader]
-        assert len(batches) == n_steps * world_size
-        real = [batch for rank, loader in enumerate(ranks) for step in range(n_steps)
-                for batch in [batches[rank * n_steps + step]] if step < n_steps - 1 or len(loader.documents_at(step, epoch))]
+        real = []
+        for loader in ranks:
+            batches = list(loader)
+            assert len(batches) == n_steps
+            ends_in_filler = loader.documents_at(n_steps - 1, epoch).empty
+            real += batches[:-1] if ends_in_filler else batches
         assert max(x.numel() for x, _ in real) <= 512
         assert sum(int((x != 0).sum()) for x, _ in real) > 0.97 * sum(x.numel() for x, _ in real)
         mix.set_epoch(epoch)

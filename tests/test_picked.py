@@ -24,6 +24,9 @@ def facts(corpus):
             corpus.meta.id.tolist(), corpus.original_numbers(np.arange(corpus.n_docs)).tolist())
 
 
+def epoch_of(task): return listed(fd.Loader(task, 16, shuffle=True, seed=0))
+
+
 STEPS = {
     'itself': lambda part: part,
     'pickled': lambda part: pickle.loads(pickle.dumps(part)),
@@ -49,8 +52,7 @@ def test_parts_kept_as_bits_are_the_parts_that_a_list_gives(step, most_sequences
         assert facts(found) == facts(expected)
         assert found.digest == expected.digest
         for task in fd.LMDataset, fd.PackedDataset:
-            batches, expected_batches = (fd.Loader(task(part, 8), 16, shuffle=True, seed=0) for part in (found, expected))
-            assert listed(batches) == listed(expected_batches)
+            assert epoch_of(task(found, 8)) == epoch_of(task(expected, 8))
 
 
 def test_a_small_part_of_a_large_store_is_listed(tmp_path, monkeypatch):

@@ -300,7 +300,7 @@ class Loader(Saved):
             bs = self._rows_in_budget(budget)
         in_turn = self.whole_batches or (budget is not None and lens is not None)
         return Plan(len(task), lens, bs, budget, self.drop_last, world_size, self.oversize, in_turn,
-                    block_edges, task.block_size)
+                    block_edges, task.block_size, task.width)
 
     def _check_budget(self, budget: int, allowed: tuple[Oversize, ...]) -> None:
         "Refuse a `budget` that the widest row passes, unless `oversize` is one of those `allowed`"

@@ -7,7 +7,6 @@ __all__ = ['Oversize', 'Batches', 'Buckets', 'BlockBuckets', 'BucketSampler']
 
 # %% ../../nbs/order/01_buckets.ipynb #e9e2cb5f
 from collections.abc import Callable, Iterator
-
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from ..common.arrays import NO_LIMIT, edges_of, rounded_up
 from ..common.checks import already_reported, choice, report, whole, whole_or_none
 from ..common.kernels import kernel
 from ..common.saving import Saved, public
-from .blocks import Blocks, Held, Lens, Tour
+from .blocks import Blocks, Held, Lens, Tour, length_counts
 from .draws import below, by_length, key_of, shuffle_ties, shuffled_range, swap
 
 # %% ../../nbs/order/01_buckets.ipynb #17624482
@@ -135,9 +134,10 @@ class Buckets:
 # %% ../../nbs/order/01_buckets.ipynb #3698ffc2
 class BlockBuckets:
     "As `Buckets`, within each of `blocks`. Blocks of consecutive rows keep their order."
-    def __init__(self, lens: Lens, blocks: Blocks, bs: int | None, max_tokens: int | None,
-                 oversize: Oversize = 'raise', drop_last: bool = False):
+    def __init__(self, lens: Lens, longest: int, blocks: Blocks, bs: int | None,
+                 max_tokens: int | None, oversize: Oversize = 'raise', drop_last: bool = False):
         self.lens = lens
+        self.longest = longest
         self.blocks = blocks
         self.bs = bs
         self.max_tokens = max_tokens
@@ -150,21 +150,19 @@ class BlockBuckets:
         self.edges = edges_of(counts)  # block k gives the batches edges[k] to edges[k + 1]
 
     def _count_under(self, budget: int) -> np.ndarray:
-        counts = np.empty(len(self.blocks), np.int64)
-        n_long = 0
-        example = 0, 0
-        for block in range(len(self.blocks)):
-            rows = self.blocks.rows(block)
+        n_batches = np.empty(len(self.blocks), np.int64)
+        n_long = np.empty_like(n_batches)
+        all_counts = length_counts(self.blocks, self.lens, min(self.longest, budget + 1))
+        for block, counts in enumerate(all_counts):
+            n_long[block] = counts[budget + 1:].sum()
+            if self.oversize == 'drop': counts = counts[:budget + 1]
+            widths = np.maximum(np.arange(len(counts)), 1).repeat(counts)
+            n_batches[block] = len(_cuts(widths, self.bs or NO_LIMIT, budget)) - 1
+        if n_long.any():
+            rows = self.blocks.rows(int(n_long.argmax()))
             lens = self.lens[rows]
-            widths = _rising_widths(lens)
-            n_fitting = int(widths.searchsorted(budget, side='right'))
-            if n_fitting < len(rows):
-                n_long += len(rows) - n_fitting
-                example = rows[lens.argmax()], widths[-1]
-            if self.oversize == 'drop': widths = widths[:n_fitting]
-            counts[block] = len(_cuts(widths, self.bs or NO_LIMIT, budget)) - 1
-        if n_long: _tell_of_long_rows(n_long, *example, budget, self.oversize)
-        return counts
+            _tell_of_long_rows(n_long.sum(), rows[lens.argmax()], lens.max(), budget, self.oversize)
+        return n_batches
 
     def __len__(self) -> int: return int(self.edges[-1])
 
@@ -188,12 +186,6 @@ class BlockBuckets:
             rows, starts, stops = held.get(block, lambda: self._planned(block, key))
             return rows[starts[number]:stops[number]]
         return rows_of
-
-def _rising_widths(lens: np.ndarray) -> np.ndarray:
-    "Each of `lens`, but at least 1, sorted"
-    if lens.max() > len(lens): return np.sort(np.maximum(lens, 1))
-    counts = np.bincount(lens)
-    return np.maximum(np.arange(len(counts)), 1).repeat(counts)
 
 # %% ../../nbs/order/01_buckets.ipynb #a29b60df
 @public

@@ -40,6 +40,7 @@ class Plan:
         in_turn: bool = False,
         block_edges: np.ndarray | None = None,  # Cuts the rows into blocks, each served in one go
         block_size: int = BLOCK_SIZE,  # Without those, the most rows that are sorted together
+        longest: int | None = None,  # The most that any of `lens` can be, which saves a pass
     ):
         self.n = n
         self.bs = bs
@@ -50,12 +51,11 @@ class Plan:
         self.buckets: Buckets | BlockBuckets | None = None
         if lens is not None:
             batch_rows = bs if in_turn or bs is None else bs * world_size
-            if block_edges is not None:
-                self.buckets = BlockBuckets(lens, Blocks(block_edges), batch_rows, max_tokens,
-                                            oversize, drop_last)
-            elif self.is_scattered:
-                blocks = Blocks.scattered(n, block_size, batch_rows or 1)
-                self.buckets = BlockBuckets(lens, blocks, batch_rows, max_tokens, oversize, drop_last)
+            if block_edges is not None or self.is_scattered:
+                if block_edges is None: blocks = Blocks.scattered(n, block_size, batch_rows or 1)
+                else: blocks = Blocks(block_edges)
+                self.buckets = BlockBuckets(lens, longest or int(np.max(lens)), blocks, batch_rows,
+                                            max_tokens, oversize, drop_last)
             else:
                 self.buckets = Buckets(np.asarray(lens), batch_rows, max_tokens, 1, oversize,
                                        drop_last)

@@ -22,7 +22,16 @@ from ..common.kernels import kernel
 from ..common.saving import public
 from ..corpus.bounds import Spans
 from ..corpus.core import Corpus
-from ..order.blocks import Blocks, Held, Lens, applied, assembled, chunks, parts_of
+from fastdata.order.blocks import (
+    Blocks,
+    Held,
+    Lens,
+    applied,
+    assembled,
+    chunks,
+    length_counts,
+    parts_of,
+)
 from ..order.draws import Draws, draws_of, key_of
 from ..order.packing import Packing, count_rows
 from .base import Arrays, Task, as_corpus, traced
@@ -318,7 +327,7 @@ class DocumentDataset(CausalTask):
         lengths = self._table.lengths
         self._n_unreported = 0
         if given['to_continue'] and self._pieces is not None:
-            self._n_unreported = np.count_nonzero(self._pieces.lengths > self._seq_len)
+            self._n_unreported = int(np.sum(self._pieces.lengths > self._seq_len))
             self._pieces = self._pieces.ends(self._seq_len)
             lengths = self._pieces.lengths
         self.in_blocks = self._pieces is None
@@ -433,9 +442,8 @@ class PackedDataset(CausalTask):
         if self._table.held is not None:
             self._packing = Packing(self._table.held.lengths, self.width)
             return len(self._packing)
-        self.block_edges = edges_of([
-            count_rows(np.bincount(self._table.lengths[self._blocks.rows(block)]), self.width)
-            for block in range(len(self._blocks))])
+        all_counts = length_counts(self._blocks, self._table.lengths, self._table.longest)
+        self.block_edges = edges_of([count_rows(counts, self.width) for counts in all_counts])
         return int(self.block_edges[-1])
 
     def data(self) -> Iterable:

@@ -68,7 +68,7 @@ def _runs_around(edges: np.ndarray, rows: np.ndarray, n_docs: int) -> np.ndarray
     for row in rows:
         if n_runs and edges[run] <= row < edges[run + 1]: continue
         if not 0 <= row < edges[-1]: raise IndexError('A row is out of range')
-        run = np.searchsorted(edges, row, side='right') - 1
+        run = int(np.searchsorted(edges, row, side='right')) - 1
         runs[n_runs] = run
         n_runs += 1
     documents = np.empty(n_runs * _RUN, np.int64)

@@ -155,7 +155,7 @@ class PieceTable:
                 n_targets = np.where(pieces.goes_on, pieces.lengths, pieces.lengths - 1)
                 is_kept = any_scored(self.corpus, pieces.starts + 1, n_targets)
             left_out.append(numbers[~is_kept])
-            n_whole += np.count_nonzero(is_whole & ~is_kept)
+            n_whole += int(np.sum(is_whole & ~is_kept))
             self.n_tokens += int(pieces.lengths[is_kept].sum())
             self.longest = int(pieces.lengths[is_kept].max(initial=self.longest))
         self._kept = Skipping(len(self._fitting), np.concatenate(left_out))

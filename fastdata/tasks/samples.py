@@ -162,7 +162,8 @@ class Samples:
     def _measure(self, sentences: _Sentences) -> None:
         sizes = np.diff(sentences.edges[sentences.docs])
         self.longest_document = max(self.longest_document, int(sizes.max()))
-        if sizes.any(): self.fewest_documents = min(self.fewest_documents, np.count_nonzero(sizes))
+        n_filled = int(np.count_nonzero(sizes))
+        if n_filled: self.fewest_documents = min(self.fewest_documents, n_filled)
 
     def _map(self, sentences: _Sentences, number: int, most: int | None = None) -> SampleMap:
         "The map `number`, counted over passes and blocks, or a random `most` of its samples"
