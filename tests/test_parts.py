@@ -5,6 +5,7 @@ import json
 import os
 import random
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from helpers import rows_of
+from object_storage import BUCKET, object_storage
 
 from fastdata import ByteTextTokenizer, Corpus, VocabTokenizer, pre_tokenize
 from fastdata.prepare import cache, shards, upkeep
@@ -318,6 +320,27 @@ def test_sources_and_out_may_be_urls(tmp_path, monkeypatch, seen, out):
     if out.endswith('/'): assert seen[3:] == ['x\n']
     assert len([name for name in system.find(bucket) if name.endswith('.bin')]) == (3 if '/' in out else 1)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(not shutil.which('weed'), reason='This needs SeaweedFS, which `make test` installs')
+def test_a_corpus_grows_in_object_storage(tmp_path, seen):
+    with object_storage(tmp_path):
+        system = fsspec.filesystem('s3', skip_instance_cache=True)  # as another process would
+        bucket = f's3://{BUCKET}'
+
+        def run(out, **options):
+            return texts_in(pre_tokenize(f'{bucket}/pages/', TOK, f'{bucket}/{out}', **options))
+
+        system.pipe({f'{bucket}/pages/{name}.txt': name.encode() for name in 'abc'})
+        assert run('tokens/') == run('tokens/') == seen == ['a', 'b', 'c']
+        system.pipe({f'{bucket}/pages/b.txt': b'x', f'{bucket}/pages/d.txt': b'd'})
+        system.rm_file(f'{bucket}/pages/c.txt')
+        assert run('tokens/') == ['a', 'x', 'd']
+        assert seen[3:] == ['x', 'd']
+        assert run('one', workers=2, part_size=1) == run('one') == ['a', 'x', 'd']
+        assert len(seen) == 5
+        system.invalidate_cache()
+        assert len([name for name in system.find(bucket) if name.endswith('.bin')]) == 4
 
 
 # The cache

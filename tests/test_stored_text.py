@@ -115,7 +115,7 @@ def test_preferences_and_several_turns_are_refused_with_the_right_call():
         with pytest.raises(ValueError, match='chat_dls'): lm_dls(rows(*names), field=names)
         with pytest.raises(ValueError, match='chat_dls'): lm_dls(pre_tokenize(rows(*names), TOK, field=names))
     with pytest.raises(ValueError, match='chat_dls'): lm_dls(['q\na\nq\na'] * 9, sentences='lines', prompts=True)
-    with pytest.raises(ValueError, match='chat_dls'):
+    with pytest.raises(TypeError, match='chat_dls'):
         lm_dls([dict(messages=[dict(role='user', content='Hi')])] * 9, field='messages')
     alpaca = 'instruction', 'input', 'output'
     _, targets = lm_dls(rows(*alpaca), field=alpaca, valid=0, bs=1, shuffle=False, sort=False).one_batch()
@@ -150,10 +150,11 @@ def test_bare_token_files_are_taken(tmp_path, make):
 @pytest.mark.parametrize('stored', [False, True])
 def test_batches_name_the_kept_columns_of_the_rows_that_pass(tmp_path, stored):
     source = pre_tokenize(ROWS, TOK, tmp_path / 'a', keep=('id', 'score')) if stored else ROWS
-    dls = lm_dls(source, 80, 4, layout='texts', keep='id', where=pc.field('score') > 2, seed=0)
+    dls = lm_dls(source, 80, 4, layout='texts', keep='id', where=pc.field('score') > 2,
+                 seed=0, drop_last=False)
     texts = {row['id']: row['text'] for row in ROWS if row['score'] > 2}
     named = []
-    for loader in dls.train.new(drop_last=False), dls.valid:
+    for loader in dls.train, dls.valid:
         for step, (inputs, _) in enumerate(loader):
             ids = loader.documents_at(step)['id'].tolist()
             assert [texts[name] for name in ids] == [TOK.text(row) for row in inputs]

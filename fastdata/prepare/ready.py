@@ -19,7 +19,7 @@ from ..corpus.core import Corpus, shared_tokenizer
 from ..corpus.opening import names_tokens
 from .column import TokenArray, TokenDtype
 from .frames import token_column
-from ..sources.core import Reading
+from ..sources.core import Reading, holds_tokens
 from ..sources.paths import find_files, is_raw
 from ..sources.selection import Selection
 from ..tokenizers.protocol import Tokenizer
@@ -50,7 +50,7 @@ def _tokens_in(source: Any, reading: Reading, dtype: DTypeLike | None) -> Corpus
     if names_tokens(source): return Corpus.open(source, dtype=dtype)
     if is_raw(source) and not any(map(is_store, source[:1])): return None  # texts, even if URLs
     found = find_files(source)
-    if found is None or not found.stores: return None
+    if found is None or not holds_tokens(found, reading): return None
     return Corpus.open(found.files[0] if len(found.files) == 1 else found.files, dtype=dtype)
 
 def ready_corpus(source: Any, tok: Tokenizer | None, reading: Reading = Reading(),
