@@ -43,31 +43,18 @@ def stores(text):
         builder.finalize(f'{prefix}.idx')
 
     def command(*words):
-        return writing(
-            lambda prefix: subprocess.run([*words, prefix], check=True, capture_output=True)
-        )
+        return writing(lambda prefix: subprocess.run([*words, prefix], check=True, capture_output=True))
 
-    race(
-        '`Corpus.save`',
-        writing(corpus.save),
-        {'megatron-core': writing(lambda prefix: megatron_store(prefix, documents))},
-        'MB/s',
-        rounds=3,
-    )
-    race(
-        '`Corpus.concat` of two stores',
-        writing(lambda prefix: Corpus.concat([saved, saved], prefix), 2),
-        {'megatron-core': writing(merge, 2)},
-        'MB/s',
-        None,
-        rounds=3,
-    )
+    built = writing(lambda prefix: megatron_store(prefix, documents))
+    race('`Corpus.save`', writing(corpus.save), {'megatron-core': built}, 'MB/s', rounds=3)
+
+    joined = writing(lambda prefix: Corpus.concat([saved, saved], prefix), 2)
+    race('`Corpus.concat` of two stores', joined, {'megatron-core': writing(merge, 2)}, 'MB/s',
+         target=None, rounds=3)
+
     race('`Corpus.open` and its first sequence', calling(lambda: Corpus.open(saved)[0]),
-         {'megatron-core': calling(lambda: IndexedDataset(saved)[0])}, 'k/s', None, rounds=3)
-    race(
-        '`fastdata tokenize`',
-        command(Path(sys.executable).with_name('fastdata'), 'tokenize', text.path, '--out'),
-        {'a script over megatron-core': command(sys.executable, '-c', TOKENIZE, text.path)},
-        'MB/s',
-        rounds=1,
-    )
+         {'megatron-core': calling(lambda: IndexedDataset(saved)[0])}, 'k/s', target=None, rounds=3)
+
+    ours = command(Path(sys.executable).with_name('fastdata'), 'tokenize', text.path, '--out')
+    script = command(sys.executable, '-c', TOKENIZE, text.path)
+    race('`fastdata tokenize`', ours, {'a script over megatron-core': script}, 'MB/s', rounds=1)

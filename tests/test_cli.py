@@ -57,7 +57,8 @@ def test_a_filter_passes_the_rows_that_python_would(tmp_path, name, condition):
     frame.to_json(tmp_path / 'a.jsonl', orient='records', lines=True)
     frame.to_csv(tmp_path / 'a.csv', index=False)
     frame.to_parquet(tmp_path / 'a.parquet')
-    assert not main(['tokenize', f'{tmp_path}/{name}', '--out', f'{tmp_path}/out', '--keep', 'id', '--where', condition])
+    assert not main(['tokenize', f'{tmp_path}/{name}', '--out', f'{tmp_path}/out', '--keep', 'id',
+                     '--where', condition])
     expected = [row['id'] for row in rows if eval(condition, dict(row))]
     assert fastdata.Corpus.open(tmp_path / 'out').meta['id'].tolist() == expected
 
