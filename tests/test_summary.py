@@ -17,6 +17,8 @@ pytestmark = pytest.mark.filterwarnings('ignore::fastdata.DataWarning')
 TRAIN = sentences(60, longest=4) + ['a text that is twice here'] * 2
 VALID = ['some other words', TRAIN[3], 'and some more', TRAIN[-1], 'no more']
 BYTES = fd.ByteTextTokenizer()
+TEMPLATE = ('{% for turn in messages %}{{ turn.role }}: {{ turn.content }}</s>{% endfor %}'
+            '{% if add_generation_prompt %}assistant: {% endif %}')
 
 
 def labels(texts): return ['long' if len(text) > 9 else 'short' for text in texts]
@@ -48,8 +50,9 @@ KINDS = {
     'text pairs': lambda: fd.classification_dls(pairs(TRAIN), BYTES, field=('text', 'other'), valid=pairs(VALID), bs=4),
     'tags': lambda: fd.tagging_dls(tags(TRAIN), BYTES, valid=tags(VALID), bs=4),
     'translation': lambda: fd.translation_dls((TRAIN, answers(TRAIN)), tok=BYTES, valid=(VALID, answers(VALID)), bs=4),
-    'chat': lambda: fd.chat_dls(chats(TRAIN), BYTES, 256, valid=chats(VALID), bs=4),
-    'packed chat': lambda: fd.chat_dls(chats(TRAIN), BYTES, 256, valid=chats(VALID), bs=4, pack=True),
+    'chat': lambda: fd.chat_dls(chats(TRAIN), BYTES, 256, valid=chats(VALID), bs=4, template=TEMPLATE),
+    'packed chat': lambda: fd.chat_dls(chats(TRAIN), BYTES, 256, valid=chats(VALID), bs=4, template=TEMPLATE,
+                                       pack=True),
     'preferences': lambda: fd.preference_dls(preferences(TRAIN), BYTES, 256, valid=preferences(VALID), bs=4),
 }
 

@@ -71,8 +71,8 @@ class _Examples(NamedTuple):
     sides: list[_Documents]
 
     @classmethod
-    def of(cls, corpora: Sequence[fastdata.Corpus]) -> _Examples:
-        return cls([_Documents(corpus, corpus.document_spans()) for corpus in corpora])
+    def of(cls, corpora: Sequence[fastdata.Corpus], docs: np.ndarray | None = None) -> _Examples:
+        return cls([_Documents(corpus, corpus.document_spans(docs)) for corpus in corpora])
 
     def take(self, which: np.ndarray) -> _Examples:
         return _Examples([side.take(which) for side in self.sides])
@@ -136,6 +136,5 @@ def has_copy(held_out: Sequence[fastdata.Corpus], train: Sequence[fastdata.Corpu
     n_train = train[0].n_docs
     for first in range(0, n_train, _DOCUMENTS_AT_ONCE):
         portion = np.arange(first, min(first + _DOCUMENTS_AT_ONCE, n_train))
-        theirs = _Examples.of([side.select(portion) for side in train])
-        found |= _found_among(theirs, ours, our_hashes)
+        found |= _found_among(_Examples.of(train, portion), ours, our_hashes)
     return found

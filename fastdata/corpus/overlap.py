@@ -50,6 +50,7 @@ class _Table(NamedTuple):
     hashes: np.ndarray  # of the run at each position
     slots: np.ndarray  # each is the position of a distinct run, or `_NONE`
     words: np.ndarray  # the filter
+    found_in: np.ndarray  # at such a position, the first training document with the run, or `_NONE`
 
 @kernel
 def _place(value: np.uint64, size: int) -> np.uint64:
@@ -67,11 +68,11 @@ def _filter_bits(value: np.uint64) -> np.uint64:
 
 @kernel
 def _slot_of(table: _Table, value: np.uint64, tokens: np.ndarray, start: int) -> np.int64:
-    "The slot that holds the run at `start` of `tokens`, or else the empty one where it would go"
+    "The slot of the run at `start` of `tokens`, if it is yet to be found, or else an empty one"
     slot = np.int64(_place(value, len(table.slots)))
     while table.slots[slot] != _NONE:
         position = table.slots[slot]
-        if table.hashes[position] == value:
+        if table.hashes[position] == value and table.found_in[position] == _NONE:
             n_different = 0
             for i in range(np.uint64(table.n)):  # unsigned, which lets it be vectorised
                 if table.tokens[np.uint64(position) + i] != tokens[np.uint64(start) + i]:
@@ -99,7 +100,8 @@ def _table_of(held_out: Corpus, n: int) -> tuple[_Table, np.ndarray]:
     size = held_out.n_tokens
     table = _Table(held_out.tokens, n, hashes=np.empty(size, np.uint64),
                    slots=np.full(2 * size, _NONE, np.int32),
-                   words=np.zeros(size // _RUNS_IN_A_WORD + 1, np.uint64))
+                   words=np.zeros(size // _RUNS_IN_A_WORD + 1, np.uint64),
+                   found_in=np.full(size, _NONE))
     _hash_runs(table.tokens, n, table.hashes)
     firsts = np.full(size, _NONE, np.int32)
     _fill(table, *held_out.document_spans(), firsts)
@@ -146,8 +148,8 @@ def _pass_filter(words: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     return passed[:n_passed]
 
 @kernel
-def _find_runs(table: _Table, block: _Block, found_in: np.ndarray) -> None:
-    "Write in `found_in` the first training document that has each of the table's runs"
+def _find_runs(table: _Table, block: _Block) -> None:
+    "Note which of the table's runs lie within a document of `block`"
     hashes = np.empty(len(block.tokens) - table.n + 1, np.uint64)
     _hash_runs(block.tokens, table.n, hashes)
     n_opened = 0
@@ -156,19 +158,16 @@ def _find_runs(table: _Table, block: _Block, found_in: np.ndarray) -> None:
             n_opened += 1
         if n_opened < len(block.opens) and block.opens[n_opened] < start + table.n: continue
         position = table.slots[_slot_of(table, hashes[start], block.tokens, start)]
-        if position != _NONE and found_in[position] == _NONE:
-            found_in[position] = block.n_before + n_opened - 1
+        if position != _NONE: table.found_in[position] = block.n_before + n_opened - 1
 
 def _shared_runs(train: Iterable[Corpus], held_out: Corpus,
                  n: int) -> tuple[np.ndarray, np.ndarray]:
     "Where each held-out run that training has starts, and the first training document with it"
     if held_out.n_tokens < n: return np.empty(0, np.int64), np.empty(0, np.int64)
     table, firsts = _table_of(held_out, n)
-    found_in = np.full(held_out.n_tokens, _NONE)
-    for block in _blocks(train, n):
-        _find_runs(table, block, found_in)
-    starts = np.flatnonzero((firsts != _NONE) & (found_in != _NONE)[firsts])
-    return starts, found_in[firsts[starts]]
+    for block in _blocks(train, n): _find_runs(table, block)
+    starts = np.flatnonzero((firsts != _NONE) & (table.found_in != _NONE)[firsts])
+    return starts, table.found_in[firsts[starts]]
 
 # %% ../../nbs/corpus/21_overlap.ipynb #4a2bf790
 def shared_passages(train: Iterable[Corpus], held_out: Corpus, n: int) -> pd.DataFrame:

@@ -17,7 +17,7 @@ _STRETCHES = 64
 
 def even_stretches(n: int, most: int, n_stretches: int = _STRETCHES) -> list[range]:
     "All of `range(n)`, or else stretches from the middles of equal parts, with `most` in all"
-    if n <= most: return [range(n)]
+    if n <= max(most, 1): return [range(n)]
     n_stretches = max(min(n_stretches, most), 1)
     size = max(most // n_stretches, 1)
     starts = ((n * (2 * part + 1) // n_stretches - size) // 2 for part in range(n_stretches))
@@ -36,11 +36,10 @@ def token_sample(corpus: Corpus, most_tokens: int) -> list[Corpus]:
 # %% ../../nbs/corpus/22_samples.ipynb #b0cbf755
 LEAST_DOCUMENT = 32  # tokens
 
-def some_documents(corpus: Corpus, most: int) -> Corpus:
-    "`corpus`, or at most `most` of its documents"
-    if corpus.n_docs <= most: return corpus
+def some_documents(corpus: Corpus, most: int) -> np.ndarray:
+    "The numbers of at most `most` documents"
     stretches = even_stretches(corpus.n_docs, most)
-    return corpus.select(np.concatenate([np.arange(part.start, part.stop) for part in stretches]))
+    return np.concatenate([np.arange(part.start, part.stop) for part in stretches])
 
 def size_of(sides: Sequence[Corpus]) -> int:
     "What all the examples count as, in tokens"
@@ -50,8 +49,8 @@ def example_sample(sides: Sequence[Corpus], most_tokens: int) -> list[Corpus]:
     "The same whole documents of each of `sides`, with at most `most_tokens` in all"
     if size_of(sides) <= most_tokens: return list(sides)
     n_wanted = sides[0].n_docs * most_tokens // size_of(sides)
-    picked = [some_documents(side, max(n_wanted, 1)) for side in sides]
-    lengths = np.sum([side.document_spans().lengths for side in picked], axis=0)
+    docs = some_documents(sides[0], n_wanted)
+    lengths = np.sum([side.document_spans(docs).lengths for side in sides], axis=0)
     by_length = lengths.argsort()  # the longest are left out, if there is no room for all
     fitting = np.sort(by_length[lengths[by_length].cumsum() <= most_tokens])
-    return [side.select(fitting) for side in picked]
+    return [side.select(docs[fitting]) for side in sides]

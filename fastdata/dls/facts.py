@@ -77,7 +77,8 @@ def _share_of(token: int, parts: Sequence[Corpus]) -> float:
 
 def _add_texts(facts: SplitFacts, sides: dict[str, Corpus], most_tokens: int) -> None:
     for name, corpus in sides.items():
-        lengths = some_documents(corpus, most_tokens // LEAST_DOCUMENT).document_spans().lengths
+        docs = some_documents(corpus, most_tokens // LEAST_DOCUMENT)
+        lengths = corpus.document_spans(docs).lengths
         facts.note('lengths', len(lengths), corpus.n_docs, 'documents')
         facts.sides[name] = SideFacts(corpus.n_tokens, lengths, unknown=None)
         facts.documents = corpus.n_docs

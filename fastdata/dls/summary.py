@@ -50,8 +50,9 @@ def _text_cells(facts: SplitFacts) -> Iterator[tuple[str, str]]:
     yield 'duplicates', _count(facts.duplicates, facts.documents, 'duplicates' in facts.sampled)
     if facts.in_training is None or facts.shared_runs is None: return
     yield 'in training too', _count(facts.in_training, facts.documents, 'in_training' in facts.sampled)
-    yield (f'tokens in a run of {RUN} that training has',
-           _about(facts, 'shared_runs') + _percent(facts.shared_runs))
+    shared = _about(facts, 'shared_runs') + _percent(facts.shared_runs)
+    has_runs = facts.shared_runs or any(side.lengths.max() >= RUN for side in facts.sides.values())
+    yield f'tokens in a run of {RUN} that training has', shared if has_runs else 'texts are shorter'
 
 def _batch_cells(facts: SplitFacts) -> Iterator[tuple[str, str]]:
     about = _about(facts, 'batches')
