@@ -8,12 +8,12 @@ export TEXT PAIRS
 # Your own Quarto if there is one, or else conda-forge's
 WITH_QUARTO := $(if $(shell command -v quarto),,micromamba run -p $(QUARTO))
 
-.PHONY: demo test test-bounds test-models test-engines test-tokenizers-1 lint check-export export outputs docs bench env quarto
+.PHONY: demo test test-bounds test-models test-engines test-tokenizers-1 lint check-export export outputs docs bench env quarto seaweedfs
 
 demo: $(VENV)/.core  ## Train on real text (TEXT=path), then on the copy task
 	$(BIN)/python examples/demo.py $${TEXT:+"$$TEXT"}
 
-test: env  ## The notebooks, then pytest
+test: env seaweedfs  ## The notebooks, then pytest
 	OMP_NUM_THREADS=1 $(BIN)/nbdev-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -53,13 +53,18 @@ docs: env quarto  ## The site, in _docs/
 	$(WITH_QUARTO) $(BIN)/nbdev-docs
 
 bench: export TOKENIZERS_1 := $(NEW_TOKENIZERS)/bin/python
-bench: $(VENV)/.bench $(NEW_TOKENIZERS)/.ready  ## Beside the peers: TEXT=path [PAIRS=stem of .en and .de files] [JOBS='lm twin']
+bench: seaweedfs $(VENV)/.bench $(NEW_TOKENIZERS)/.ready  ## Beside the peers: TEXT=path [PAIRS=stem of .en and .de files] [JOBS='lm twin']
 	$(BIN)/python -m benchmarks "$${TEXT:?name a text, as in make bench TEXT=path}" $${PAIRS:+--pairs "$$PAIRS"} $(JOBS)
 
 env: $(VENV)/.dev  ## The development environment
 
 quarto:
 	command -v quarto >/dev/null || test -d $(QUARTO) || micromamba create -y -q -p $(QUARTO) -c conda-forge quarto
+
+seaweedfs: env  ## The S3 server that the tests of object storage start. Without micromamba they are skipped.
+	if ! command -v weed >/dev/null && command -v micromamba >/dev/null; then \
+	    micromamba create -y -q -p $(abspath $(VENV))/seaweedfs -c conda-forge seaweedfs && \
+	    ln -sf ../seaweedfs/bin/weed $(BIN)/weed; fi
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
