@@ -3,6 +3,7 @@ import pickle
 import random
 
 import datasets
+import fsspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -277,3 +278,44 @@ def test_what_is_cut_or_dropped_is_reported_once_for_all_splits():
 def test_a_taggers_vocab_has_its_tokens_and_its_tags():
     dls = fd.tagging_dls(tagged())
     assert list(dls.vocab) == [dls.tok.itos, ['LONG', 'SHORT']]
+
+
+def test_a_dataset_over_a_split_corpus_has_its_first_numbers_and_kept_columns():
+    frame = pd.DataFrame(dict(text=sentences(20), id=[f'id{i}' for i in range(20)]))
+    part = fd.pre_tokenize(frame, fd.ByteTextTokenizer(), keep=['id']).select([7, 3, 12])
+    dl = fd.BatchDL(fd.LabeledDataset(part, [0, 1, 0]))
+    assert dl.source_rows.tolist() == [7, 3, 12]
+    assert dl.documents_at(0).id.tolist() == ['id7', 'id3', 'id12']
+
+
+@pytest.mark.parametrize('tok', [None, fd.ByteTextTokenizer()])
+@pytest.mark.filterwarnings('ignore::fastdata.DataWarning')
+def test_text_that_waits_in_a_file_gives_the_same_batches(tmp_path, monkeypatch, tok):
+    frame = table(300)
+    frame.loc[::7, 'other'] = ' '
+    for i in range(3): frame[i::3].to_csv(tmp_path / f'{i}.csv')
+    for name in 'text', 'other': (tmp_path / f'all.{name}').write_text('\n'.join(frame[name]))
+    tables = tmp_path / '*.csv'
+
+    def batches():
+        options = dict(tok=tok, seed=0)
+        made = [fd.classification_dls(tables, **options),
+                fd.classification_dls(tables, field=('text', 'other'), label=ANIMALS, **options),
+                fd.translation_dls(tables, field=('text', 'other'), max_pairs=250, shared=True, **options),
+                fd.translation_dls(tmp_path / 'all', ('text', 'other'), valid=range(9), **options)]
+        return [(listed(dl), dl.source_rows.tolist()) for dls in made for dl in dls.loaders]
+
+    in_memory = batches()
+    monkeypatch.setattr('fastdata.sources.columns.LARGE', 100)
+    assert batches() == in_memory
+
+
+def test_parallel_files_and_files_of_labels_are_found_by_url():
+    files = {'train.en': 'a\nb\n', 'train.de': 'x\ny\n\n', 'val.en': 'c\n', 'val.de': 'z\n',
+             'tweets/train_text.txt': 'a\nb\n', 'tweets/train_labels.txt': 'p\nn\n\n'}
+    memory = fsspec.filesystem('memory')
+    memory.pipe({f'/labels-test/{name}': text.encode() for name, text in files.items()})
+    dls = fd.translation_dls('memory://labels-test/train', ('en', 'de'))
+    assert [len(dl.dataset) for dl in dls.loaders] == [2, 1]
+    assert fd.classification_dls('memory://labels-test/tweets', valid=0).classes == ['n', 'p']
+    memory.rm('/labels-test', recursive=True)

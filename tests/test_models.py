@@ -1,4 +1,4 @@
-"Pretrained BERT and T5 judge our batches, on the English text in $TEXT or else on Python's help texts"
+"Pretrained models judge our batches, on the English text in $TEXT or else on Python's help texts"
 import os
 import random
 import re
@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as tf
+from fastai.text.all import Learner
 
 import fastdata as fd
 
@@ -80,3 +81,61 @@ def test_t5_scores_our_spans_as_it_does_the_papers(paragraphs, pretrained):
     x, y = zip(*(corrupted(task.corpus.tokens[i * 141:i * 141 + 141].tolist(), sentinels, 1, rng) for i in rows))
     judge('T5', tf.T5ForConditionalGeneration.from_pretrained(name), task.as_dict(task.batch(rows)),
           dict(input_ids=torch.tensor(x), labels=torch.tensor(y)))
+
+
+def learner_of(model, dls):
+    learn = Learner(dls, fd.HFModel(model, dls))
+    learn.remove_cb(learn.progress)
+    return learn
+
+
+def short_sentences(paragraphs, n):
+    found = [sentence for paragraph in paragraphs for sentence in paragraph if 30 < len(sentence) < 120]
+    return random.Random(0).sample(found, n)
+
+
+def test_distilbert_classifies_as_it_does_through_transformers_alone(paragraphs):
+    name = 'distilbert/distilbert-base-uncased-finetuned-sst-2-english'
+    texts = short_sentences(paragraphs, 40)
+    theirs = tf.pipeline('text-classification', name, device='cpu')
+    expected = theirs(texts)
+    classes = list(theirs.model.config.id2label.values())
+    data = texts, [answer['label'] for answer in expected]
+    dls = fd.classification_dls(data, name, classes=classes, valid=0, max_tokens=256)
+    learn = learner_of(theirs.model, dls)
+    preds, y, decoded = learn.get_preds(dl=dls.test_dl(data, with_labels=True), with_decoded=True)
+    assert set(y.tolist()) == {0, 1}
+    assert decoded.tolist() == y.tolist()
+    assert preds.max(1).values.tolist() == pytest.approx([answer['score'] for answer in expected], abs=1e-4)
+    assert learn.predict(texts[0])[0] == expected[0]['label']
+
+
+def test_a_cross_encoder_scores_pairs_as_it_does_through_transformers_alone(paragraphs, pretrained):
+    name = 'cross-encoder/ms-marco-MiniLM-L6-v2'
+    texts = short_sentences(paragraphs, 24)
+    pairs = list(zip(texts, texts[1:12] + texts[11:]))
+    model = tf.AutoModelForSequenceClassification.from_pretrained(name)
+    with torch.no_grad():
+        expected = [model(**pretrained(name)(*pair, truncation=True, max_length=32, return_tensors='pt'))
+                    .logits.item() for pair in pairs]
+    with pytest.warns(fd.DataWarning, match='were cut'):
+        dls = fd.classification_dls((pairs, expected), name, regression=True, seq_len=32, valid=0, bs=8)
+    *_, scores = learner_of(model, dls).get_preds(0, with_decoded=True)
+    assert scores.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize('num_beams', [1, 3])
+def test_t5_translates_as_it_does_through_transformers_alone(pretrained, num_beams):
+    theirs = pretrained(name := 'google-t5/t5-small')
+    english = ['Thank you.', 'Two young men are standing outside near many bushes.', 'The dog runs.',
+               'A little girl is climbing into a wooden playhouse while her father watches.', 'No.']
+    sources = [f'translate English to German: {text}' for text in english]
+    model = tf.T5ForConditionalGeneration.from_pretrained(name)
+    model.generation_config.num_beams = num_beams
+    written = [model.generate(**theirs(source, return_tensors='pt'), max_length=64)[0] for source in sources]
+    expected = theirs.batch_decode(written, skip_special_tokens=True)
+    dls = fd.translation_dls((sources, expected), tok=theirs, valid=0, bs=3)
+    dl = dls.test_dl(sources)
+    *_, decoded = learner_of(model, dls).get_preds(dl=dl, with_decoded=True)
+    assert dl.translations(decoded) == expected
+    assert theirs.batch_decode(decoded, skip_special_tokens=True) == expected

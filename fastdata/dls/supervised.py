@@ -14,7 +14,6 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..common.options import declares
@@ -24,6 +23,7 @@ from ..corpus.core import Corpus
 from .building import BatchRows, ItemReader, Loading, TaskLoaders, task_loaders
 from ..prepare.cache import tokenized_column
 from ..prepare.ready import document_bytes, has_tokens, ready_corpus
+from ..sources.columns import Spooled, TextColumn, blocks_of, mask_of, sides_of
 from ..sources.conll import ConllColumns
 from ..sources.core import Field, Reading, TableReading, TextSource
 from ..sources.examples import Examples
@@ -59,6 +59,7 @@ TokOrWords = Annotated[
     'One without a vocabulary gets it from the training split.']
 ModelLength = Annotated[
     int | None, "The most tokens in a row. The default is the limit of the tokenizer's models."]
+_MOST_ROOM = 2**30  # tokens
 _BYTES_IN_A_WORD = 4  # about, for words and subwords; it only caps the default validation share
 
 def _framed(tok: TokenizerLike | None, default: Tokenizer) -> Tokenizer:
@@ -81,16 +82,25 @@ def _row_limit(seq_len: int | None, *toks: Tokenizer | None) -> int | None:
     if seq_len is not None: return seq_len
     return min((tok.max_length for tok in toks if tok and tok.max_length), default=None)
 
-def _encoded(texts: pa.Array, tok: Tokenizer, cache: bool, examples: Examples, side: str) -> Corpus:
+def _encoded(texts: TextColumn, tok: Tokenizer, cache: bool, examples: Examples, side: str) -> Corpus:
     origin = None if examples.origin is None else f'{examples.origin} {side}'
     return tokenized_column(texts, tok, cache, origin)
+
+def _fit_encode(tok: Tokenizer, columns: list[TextColumn], seen: np.ndarray | None) -> list[Corpus]:
+    "Each of `columns` as a corpus, under one new vocabulary that has seen only their rows `seen`"
+    if not any(isinstance(column, Spooled) for column in columns): return tok.fit_encode(columns, seen)
+    is_seen = np.ones(len(columns[0]), bool) if seen is None else mask_of(seen, len(columns[0]))
+    fitted = tok.fit(tok.count(block for column in columns for block in blocks_of(column.filter(is_seen))))
+    # Room that stays unused costs nothing, and joining the pieces afterwards would double them
+    return [Corpus.from_pieces(map(fitted.encode_piece, blocks_of(column)), fitted.dtype, fitted,
+                               room=min(column.nbytes, _MOST_ROOM)) for column in columns]
 
 # %% ../../nbs/dls/03_supervised.ipynb #7365c15c
 _UNSPACED_RUN = re.compile(  # Thai and Lao, Myanmar, Khmer, kana, Han
     '[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]+')
 _SAMPLED_TEXTS = 1000
 
-def _check_spaced(texts: pa.Array, what: str, remedy: str) -> None:
+def _check_spaced(texts: TextColumn, what: str, remedy: str) -> None:
     sample = texts.take(np.arange(0, len(texts), len(texts) // _SAMPLED_TEXTS + 1)).to_pylist()
     words = [word for text in sample for word in text[:1000].split()]
     n_unspaced = sum(len(run) for word in words for run in _UNSPACED_RUN.findall(word))
@@ -120,19 +130,14 @@ class LabeledReader(ItemReader):
         examples = labeled_items(items, with_labels, label, options, by_file)
         return examples.inputs, examples.targets
 
-def _text_sides(examples: Examples) -> dict[str, pa.Array]:
-    "The texts, or the first and the second of each pair"
-    inputs = examples.inputs
-    if not isinstance(inputs, pa.StructArray): return dict(inputs=inputs)
-    return dict(zip(inputs.type.names, inputs.flatten()))
-
 def _encoded_sides(examples: Examples, tok: Tokenizer, cache: bool,
                    seen: np.ndarray | None = None) -> list[Corpus]:
     "A corpus for each side. A vocabulary that is yet to be built sees only the rows `seen`."
-    sides = _text_sides(examples)
+    sides = sides_of(examples.inputs)
     if not tok.needs_fitting:
-        return [_encoded(texts, tok, cache, examples, side) for side, texts in sides.items()]
-    corpora = tok.fit_encode(list(sides.values()), seen)
+        return [_encoded(texts, tok, cache, examples, name)
+                for name, texts in zip(('inputs', 'second inputs'), sides)]
+    corpora = _fit_encode(tok, sides, seen)
     tok.note_fitted(corpora[0].tok)
     return corpora
 
@@ -190,7 +195,7 @@ def classification_dls(
     else:
         chosen = _framed(tok, VocabTokenizer(add_bos=True))
         splits = read_labeled(source, label, valid, reading, loading.seed, _token_bytes(chosen))
-        for texts in _text_sides(splits.whole).values() if tok is None else ():
+        for texts in sides_of(splits.whole.inputs) if tok is None else ():
             _check_spaced(texts, 'texts', "tok=VocabTokenizer(split='chars')")
         corpora = _encoded_sides(splits.whole, chosen, loading.cache, splits.rows.train)
 
@@ -301,8 +306,8 @@ def _pair_of_toks(tok: Any, shared: bool) -> tuple[Tokenizer, Tokenizer]:
 def _encoded_pairs(pairs: Examples, src_tok: Tokenizer, trg_tok: Tokenizer, cache: bool,
                    seen: np.ndarray | None = None) -> _Sides:
     "Both sides of `pairs`. A vocabulary that is yet to be built sees only the rows `seen`."
-    def encoded(texts: pa.Array, tok: Tokenizer, side: str) -> Corpus:
-        if tok.needs_fitting: return tok.fit_encode([texts], seen)[0]
+    def encoded(texts: TextColumn, tok: Tokenizer, side: str) -> Corpus:
+        if tok.needs_fitting: return _fit_encode(tok, [texts], seen)[0]
         return _encoded(texts, tok, cache, pairs, side)
     return _Sides(encoded(pairs.inputs, src_tok, 'inputs'), encoded(pairs.targets, trg_tok, 'targets'),
                   pairs.kept_rows)
@@ -345,8 +350,7 @@ def translation_dls(
         _check_spaced(pairs.inputs, 'sources', "tok=(VocabTokenizer(split='chars'), None)")
         _check_spaced(pairs.targets, 'targets', "tok=(None, VocabTokenizer(split='chars'))")
     if shared and src_tok.needs_fitting:
-        columns: list[pa.Array] = [pairs.inputs, pairs.targets]
-        src, trg = src_tok.fit_encode(columns, splits.rows.train)
+        src, trg = _fit_encode(src_tok, [pairs.inputs, pairs.targets], splits.rows.train)
         sides = _Sides(src, trg, pairs.kept_rows)
     else:
         sides = _encoded_pairs(pairs, src_tok, trg_tok, loading.cache, splits.rows.train)

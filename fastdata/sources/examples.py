@@ -11,16 +11,16 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
+from .columns import TextColumn
 from .paths import FileList
 from .validation import Rows
 
 # %% ../../nbs/sources/09_examples.ipynb #4606c570
 class Examples(NamedTuple):
     "Inputs with their targets"
-    inputs: pa.Array  # For pairs of texts, records with two fields
-    targets: pa.Array | None
+    inputs: TextColumn  # For pairs of texts, records with two fields
+    targets: TextColumn | None
     class_names: list[str] | None = None  # Those of a Hugging Face data set, in its order
     origin: str | None = None  # Names the files that they came from, for the cache
     n_blank: int = 0  # Rows that were dropped for being blank

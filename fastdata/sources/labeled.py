@@ -8,7 +8,7 @@ __all__ = ['Label', 'LabelColumns', 'label_columns', 'labeled_items', 'read_labe
 # %% ../../nbs/sources/10_labeled.ipynb #14a8af15
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -21,10 +21,27 @@ import pyarrow.compute as pc
 from ..common.arrays import is_tensor
 from ..common.checks import already_reported, report
 from ..common.strings import as_arrow, as_strings
-from .core import Reading, Source, TextSource, held_out, refuse_containers
+from fastdata.sources.columns import (
+    Spooled,
+    TextColumn,
+    as_pairs,
+    blocks_of,
+    is_filled,
+    keys_of,
+    sides_of,
+    spooled,
+)
+from fastdata.sources.core import (
+    Reading,
+    Source,
+    TextSource,
+    held_out,
+    refuse_containers,
+    whole_columns,
+)
 from .examples import Examples, ExampleSplits, origin_of
-from .files import FORMATS, TextFile, aligned_lines, suffix_of
-from .paths import FileList, find_files, is_path, is_raw, name_of
+from .files import FORMATS, TextFile, aligned_lines, in_step, suffix_of
+from .paths import FileList, find_files, is_file, is_path, is_raw, name_of
 from .splits import SPLIT_WORD, plain_role, roles_among, settled
 from .tables import Column, class_names, is_frame, matches, named
 from .tagged import as_sentences
@@ -41,10 +58,6 @@ from fastdata.sources.validation import (
 _FASTTEXT_LABEL = re.compile(r'(?:^|\s+)__label__(\S+)')
 _TEXT_WORD = re.compile(r'(?<![a-z])(texts?|sentences)(?![a-z])')
 
-def _inputs(sides: Sequence[pa.Array]) -> pa.Array:
-    "One column of texts as it is, or two as a column of pairs"
-    return sides[0] if len(sides) == 1 else pa.StructArray.from_arrays(sides, ['first', 'second'])
-
 def _are_text_pairs(items: Any) -> bool:
     first = items[0] if isinstance(items, list | tuple) and items else None
     return isinstance(first, list | tuple) and [type(side) for side in first] == [str, str]
@@ -55,11 +68,11 @@ def _in_memory(items: Any) -> pa.Array:
     for row, item in enumerate(items):
         if not isinstance(item, list | tuple) or len(item) != 2:
             raise TypeError(f'Row {row} is {item!r:.60}, and the first row is a pair of texts')
-    return _inputs([as_strings(side) for side in zip(*items)])
+    return as_pairs([as_strings(side) for side in zip(*items)])
 
 def _texts(source: Source) -> pa.Array:
     if _are_text_pairs(source.data) and source.fields == ['text']: return _in_memory(source.data)
-    texts = _inputs(source.table())
+    texts = as_pairs(source.table())
     is_by_line = source.plain and source.unit in (None, 'line')
     return pc.utf8_rtrim(texts, '\n') if is_by_line else texts
 
@@ -72,19 +85,12 @@ def _labels_file(path: str) -> str | None:
     if not _TEXT_WORD.search(name) or suffix_of(name) in FORMATS: return None
     names = [_TEXT_WORD.sub(word, name, 1) for word in ('labels', 'label')]
     paths = [f'{folder}/{other}' for other in names if other != name]
-    return next(filter(os.path.isfile, paths), None)
+    return next(filter(is_file, paths), None)
 
 def _beside_labels(files: list[str], encoding: str) -> Examples:
-    texts = []
-    labels = []
-    for path in files:
-        other = str(_labels_file(path))
-        texts.append(_lines(path, encoding))
-        labels.append(_lines(other, encoding))
-        if len(texts[-1]) != len(labels[-1]):
-            raise ValueError(f'{path} has {len(texts[-1]):,} lines and {other} has '
-                             f'{len(labels[-1]):,}: they need the same number')
-    return Examples(pa.concat_arrays(texts), pa.concat_arrays(labels))
+    parts = [in_step([path, str(_labels_file(path))], encoding) for path in files]
+    texts, labels = (pc.utf8_rtrim(pa.concat_arrays(side), '\n') for side in zip(*parts))
+    return Examples(texts, labels)
 
 def _is_fasttext(found: FileList, encoding: str) -> bool:
     file = TextFile(found.files[0], encoding)
@@ -246,19 +252,34 @@ def _as_meant(labels: pa.Array, names: list[str] | None) -> pa.Array:
     if not isinstance(labels, pa.ListArray | pa.LargeListArray): return named(labels, names)
     return type(labels).from_arrays(labels.offsets, named(labels.values, names))
 
-def _labeled(table: Source, label: LabelColumns, documents: pa.Array | None = None) -> Examples:
-    "The labels of `table`, and its texts unless `documents` stand in for them"
-    if isinstance(label, tuple):
-        labels = pa.StructArray.from_arrays(table.values(label), list(map(str, label)))
-        return _matched(_texts(table) if documents is None else documents, labels)
-    if documents is None:
-        *sides, labels = table.table(label)
-        documents = _inputs(sides)
-    else: [labels] = table.values([label])
-    names = class_names(table.data, label)
-    return _matched(documents, _as_meant(labels, names))._replace(class_names=names)
+def _texts_and_labels(table: Source, columns: Sequence[Column],
+                      label: Column | None) -> tuple[TextColumn, list[pa.Array]]:
+    "One pass over `table`, whose header must have `label`"
+    n_sides = len(table.fields)
+    label_blocks = []
 
-def _matched(texts: pa.Array, labels: Any) -> Examples:
+    def text_blocks() -> Iterator[pa.Array]:
+        for block in table.blocks(table.fields, columns, label):
+            label_blocks.append(block[n_sides:])
+            yield as_pairs(block[:n_sides])
+
+    texts = spooled(text_blocks())
+    labels = whole_columns(label_blocks, table.name)
+    if len(texts) > 1 and not any(is_filled(block).any() for block in blocks_of(sides_of(texts)[0])):
+        raise ValueError(f'{table.fields[0]!r} is empty in every row of {table.name}')
+    return texts.settled(), labels
+
+def _labeled(table: Source, label: LabelColumns, documents: TextColumn | None = None) -> Examples:
+    "The labels of `table`, and its texts unless `documents` stand in for them"
+    columns = label if isinstance(label, tuple) else [label]
+    if documents is None: documents, labels = _texts_and_labels(table, columns, columns[0])
+    else: labels = table.values(columns)
+    if isinstance(label, tuple):
+        return _matched(documents, pa.StructArray.from_arrays(labels, list(map(str, label))))
+    names = class_names(table.data, label)
+    return _matched(documents, _as_meant(labels[0], names))._replace(class_names=names)
+
+def _matched(texts: TextColumn, labels: Any) -> Examples:
     labels = _given_labels(labels)
     if len(texts) != len(labels):
         raise ValueError(f'There are {len(texts):,} texts and {len(labels):,} labels')
@@ -297,7 +318,8 @@ def labeled_items(
         if level is None: level = 0 if found.is_folder else _class_level(found)
         examples = _read_classes(_in_classes(found, level), level, reading)
     else: examples = Examples(_whole_files(found, reading), None)
-    return examples._replace(targets=examples.targets if with_labels else None,
+    inputs = examples.inputs.whole() if isinstance(examples.inputs, Spooled) else examples.inputs
+    return examples._replace(inputs=inputs, targets=examples.targets if with_labels else None,
                              origin=origin_of(items))
 
 # %% ../../nbs/sources/10_labeled.ipynb #7aa8fe06
@@ -337,9 +359,10 @@ def _from_given_labels(source: Any, labels: Any, valid: Valid, reading: Reading,
 
 def _training(source: Any, label: Label, valid: Valid, reading: Reading,
               documents: pa.Array | None) -> _Training:
-    names_a_file = isinstance(label, str) and '.' in label and os.path.isfile(label)
+    names_a_file = isinstance(label, str) and '.' in label and is_file(label)
     if names_a_file or isinstance(label, os.PathLike):
-        label = _lines(os.path.expanduser(str(label)), reading.encoding)
+        lines = _lines(os.path.expanduser(str(label)), reading.encoding)
+        label = lines[:1 + np.flatnonzero(is_filled(pc.utf8_trim_whitespace(lines))).max(initial=0)]
     columns = label_columns(label, source, reading)
     if columns is None:
         return _from_given_labels(source, _given_labels(label), valid, reading, documents)
@@ -351,11 +374,6 @@ def _training(source: Any, label: Label, valid: Valid, reading: Reading,
     return _from_own_labels(source, columns, valid, reading, documents)
 
 # %% ../../nbs/sources/10_labeled.ipynb #b255a272
-def _row_keys(inputs: pa.Array) -> pa.Array:
-    "Values that are equal where the inputs are"
-    if not isinstance(inputs, pa.StructArray): return inputs
-    return pc.binary_join_element_wise(*inputs.flatten(), pa.scalar('\0', pa.large_string()))
-
 def read_labeled(
     source: TextSource,
     label: Label = 'label',
@@ -370,7 +388,7 @@ def read_labeled(
     if len(reading.fields) > 2:
         raise ValueError(f'field must be one column or a pair, not {reading.field!r}: join some first')
     whole, plan, paths, level = _training(source, label, valid, reading, documents)
-    rows = plan.rows(_row_keys(whole.inputs), seed, int(whole.inputs.nbytes / token_bytes), paths)
+    rows = plan.rows(keys_of(whole.inputs), seed, int(whole.inputs.nbytes / token_bytes), paths)
     by_file = paths is not None
     other = None
     if plan.held_out is not None:

@@ -8,8 +8,7 @@ __all__ = ['Parallel', 'pair_items', 'read_pairs']
 # %% ../../nbs/sources/13_pairs.ipynb #df03db57
 import os
 import re
-from collections.abc import Sequence
-from os.path import isdir, isfile
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,10 +17,20 @@ import pyarrow.compute as pc
 
 from ..common.checks import report, whole_or_none
 from ..common.strings import as_strings
+from .columns import Spooled, as_pairs, is_filled, joined, keys_of, spooled
 from .core import Field, Source, TableReading, TextSource, held_out, with_field
 from .examples import Examples, ExampleSplits, origin_of
-from .files import CODECS, FORMATS, aligned_lines, suffix_of, without_codec
-from .paths import FileList, find_files, is_path, is_raw, name_of
+from .files import CODECS, FORMATS, TextFile, in_step, suffix_of, without_codec
+from fastdata.sources.paths import (
+    FileList,
+    absolute,
+    find_files,
+    is_file,
+    is_folder,
+    is_path,
+    is_raw,
+    name_of,
+)
 from .splits import SPLIT_WORD, SPLIT_WORDS, split_files, without
 from .tables import is_array
 from fastdata.sources.validation import (
@@ -38,18 +47,17 @@ class Parallel(NamedTuple):
     sources: list[str]
     targets: list[str]
 
-def _read_parallel(files: Parallel, encoding: str) -> list[pa.Array]:
+def _stripped(blocks: Iterable[pa.Array]) -> Spooled:
+    return spooled(map(pc.utf8_trim_whitespace, blocks))
+
+def _read_parallel(files: Parallel, encoding: str) -> list[Spooled]:
     parts = []
-    for source, target in zip(*files):
-        sides = [aligned_lines(path, encoding) for path in (source, target)]
-        n = min(map(len, sides))
-        rest_is_blank = all(pc.all(pc.utf8_is_space(o[n:]), min_count=0).as_py() for o in sides)
-        if not n or not rest_is_blank:
-            raise ValueError(f'{source} has {len(sides[0]):,} lines and {target} has '
-                             f'{len(sides[1]):,}: parallel files need the same number, '
-                             'and at least one')
-        parts.append([side[:n] for side in sides])
-    return [pa.concat_arrays(side) for side in zip(*parts)]
+    for paths in zip(*files):
+        sides = [_stripped(TextFile(path, encoding, lone_cr=False).lines()) for path in paths]
+        if len(sides[0]) != len(sides[1]) or len(sides[0]) < 2:  # odd ends, or else a mistake
+            sides = [_stripped([lines]) for lines in in_step(paths, encoding)]
+        parts.append(sides)
+    return [joined(side) for side in zip(*parts)]
 
 # %% ../../nbs/sources/13_pairs.ipynb #fe25dbb8
 _OPENNMT = 'src', 'tgt'
@@ -57,7 +65,7 @@ _OPENNMT = 'src', 'tgt'
 def _file_for(stem: str, ext: str) -> str | None:
     folder, name = os.path.split(stem)
     names = [f'{stem}{ext}', f'{stem}.{ext}', os.path.join(folder, f'{ext}-{name}.txt')]
-    return next(filter(isfile, (name + codec for name in names for codec in ('', *CODECS))), None)
+    return next(filter(is_file, (name + codec for name in names for codec in ('', *CODECS))), None)
 
 def _is_there(stem: str, exts: Sequence[str]) -> bool:
     return any(_file_for(stem, ext) for ext in exts)
@@ -99,27 +107,29 @@ def _validation_beside(stem: str, exts: Sequence[str]) -> Parallel | None:
     words = SPLIT_WORDS['valid']
     names = [SPLIT_WORD.sub(word, name, 1) for word in words] + list(words)
     stems = (os.path.join(folder, other) for other in names if other != name)
-    listed = '/'.join(os.listdir(folder))  # to look for only those that can be there
-    found = next((o for o in stems if name_of(o) in listed and _is_there(o, exts)), None)
+    if os.path.isdir(folder):  # to look for only those that can be there
+        listed = '/'.join(os.listdir(folder))
+        stems = (other for other in stems if name_of(other) in listed)
+    found = next((other for other in stems if _is_there(other, exts)), None)
     return None if found is None else _at_stems([found], exts)
 
 # %% ../../nbs/sources/13_pairs.ipynb #4b193111
 def _by_stem(given: Any, folder: str, exts: Sequence[str]) -> Any:
     "`given` as parallel files, if it is a stem in `folder` or anywhere else"
     if not is_path(given): return given
-    stem = os.path.abspath(os.path.expanduser(given))
+    stem = absolute(given)
     in_folder = os.path.join(folder, given)
     if _is_there(in_folder, exts) or not _is_there(stem, exts): stem = in_folder
     return _at_stems([stem], exts)
 
 def _parallel_splits(path: Any, exts: Sequence[str], train: str, valid: Any, test: Any,
                      splits: bool) -> tuple[Parallel, Any, Any]:
-    given = os.path.abspath(os.path.expanduser(path))
-    folder = given if isdir(given) else os.path.dirname(given)
-    stem = os.path.join(folder, train) if isdir(given) else given
+    given = absolute(path)
+    folder = given if is_folder(given) else os.path.dirname(given)
+    stem = os.path.join(folder, train) if is_folder(given) else given
     valid = _by_stem(valid, folder, exts)
     test = _by_stem(test, folder, exts)
-    takes_all = isdir(given) and train == 'train' and not (splits and _is_there(stem, exts))
+    takes_all = is_folder(given) and train == 'train' and not (splits and _is_there(stem, exts))
     if takes_all:
         return *_in_folder(folder, exts, valid, test, splits), test
     files = _at_stems([stem], exts)
@@ -147,16 +157,21 @@ class _Columns(NamedTuple):
     sources: Any
     targets: Any
 
-def _sides(source: Any, field: Field, reading: TableReading) -> list[pa.Array]:
+def _sides(source: Any, field: Field, reading: TableReading) -> list[Spooled]:
+    "The sources and the targets, stripped"
     if isinstance(source, Parallel): return _read_parallel(source, reading.encoding)
     if isinstance(source, _Columns):
         sides = [as_strings(source.sources, 'the sources'),
                  as_strings(source.targets, 'the targets')]
         if len(sides[0]) != len(sides[1]):
             raise ValueError(f'There are {len(sides[0]):,} sources and {len(sides[1]):,} targets')
-        return sides
+        return [_stripped([side]) for side in sides]
     table = Source(source, with_field(reading, field))
-    if not table.plain or len(table.files) == 1: return table.table()
+    if not table.plain or len(table.files) == 1:
+        blocks = (list(map(pc.utf8_trim_whitespace, block)) for block in table.blocks(table.fields))
+        pairs = spooled(map(as_pairs, blocks))
+        if not len(pairs): raise ValueError(f'{table.name} is empty')
+        return pairs.flatten()
     paths = tuple(file.path for file in table.files[:2])
     exts = tuple(map(suffix_of, paths))
     has_exts = table.data.is_folder and all(exts) and len(set(exts)) == 2
@@ -164,18 +179,18 @@ def _sides(source: Any, field: Field, reading: TableReading) -> list[pa.Array]:
     raise ValueError(f'{table.name} holds plain text files. If they are parallel, pass {call}, '
                      'with the source first')
 
-def _filled(source: Any, sides: list[pa.Array]) -> Examples:
-    "The pairs with text on both sides, stripped"
-    inputs, targets = [pc.utf8_trim_whitespace(side) for side in sides]
-    is_filled = pc.and_(pc.not_equal(inputs, ''), pc.not_equal(targets, ''))
-    n_blank = report(is_filled.false_count, 'pairs with a blank side dropped')
-    if not is_filled.true_count: raise ValueError('There is no pair with text on both sides')
+def _filled(source: Any, sides: list[Spooled], limit: int | None) -> Examples:
+    "The pairs with text on both sides, among the first `limit`"
+    is_kept = is_filled(sides[0]) & is_filled(sides[1])
+    n_blank = report(int((~is_kept[:limit]).sum()), 'pairs with a blank side dropped')
+    if limit is not None: is_kept[limit:] = False
+    if not is_kept.any(): raise ValueError('There is no pair with text on both sides')
     origin = None
     if isinstance(source, Parallel): origin = f'{source.sources[0]} to {name_of(source.targets[0])}'
     elif isinstance(source, FileList): origin = origin_of(source)
-    if not n_blank: return Examples(inputs, targets, origin=origin)
-    return Examples(inputs.filter(is_filled), targets.filter(is_filled), None, origin, n_blank,
-                    kept_rows=np.flatnonzero(is_filled))
+    inputs, targets = (side.filter(is_kept).settled() for side in sides)
+    return Examples(inputs, targets, None, origin, n_blank,
+                    kept_rows=np.flatnonzero(is_kept) if n_blank else None)
 
 # %% ../../nbs/sources/13_pairs.ipynb #5af480f6
 def pair_items(
@@ -196,7 +211,7 @@ def pair_items(
             table = Source(source, with_field(reading, 'text'))
             [inputs] = (table if table.plain else table.with_fields(field[:1])).table()
             return Examples(pc.utf8_trim_whitespace(inputs), None)
-    inputs, targets = [pc.utf8_trim_whitespace(side) for side in _sides(source, field, reading)]
+    inputs, targets = [side.whole() for side in _sides(source, field, reading)]
     return Examples(inputs, targets if with_labels else None)
 
 def _check_options(path: Any, exts: Any, field: Any, reading: TableReading) -> None:
@@ -213,7 +228,7 @@ def _check_options(path: Any, exts: Any, field: Any, reading: TableReading) -> N
 
 def _are_two_sides(first: Any, second: Any) -> bool:
     "Whether the first two arguments are two files or two columns, and not a source and `exts`"
-    if is_path(first) and is_path(second): return isfile(os.path.expanduser(second))
+    if is_path(first) and is_path(second): return is_file(os.path.expanduser(second))
     return _is_column(first) and _is_column(second) and len(first) == len(second)
 
 def _is_opennmt(path: Any, train: str) -> bool:
@@ -254,16 +269,16 @@ def read_pairs(
         if given is None: return None
         given = _two_sides(given)
         if not isinstance(given, Parallel | _Columns): given = held_out(given, reading)
-        return _filled(given, [side[:limit] for side in _sides(given, field, reading)])
+        return _filled(given, _sides(given, field, reading), limit)
 
     sides = _sides(source, field, reading)
     plan = plan_rows(source, valid, table)
-    whole = _filled(source, [side[:limit] for side in sides])
+    whole = _filled(source, sides, limit)
     n_tokens = int(whole.inputs.nbytes / token_bytes)
-    if plan.kind != 'rows': rows = plan.rows(whole.inputs, seed, n_tokens)
+    if plan.kind != 'rows': rows = plan.rows(keys_of(whole.inputs), seed, n_tokens)
     else:  # which count the rows of the source, blank ones too
         kept = whole.source_rows(np.arange(len(whole.inputs)))
-        given = plan.rows(pc.utf8_trim_whitespace(sides[0]), seed, n_tokens)
+        given = plan.rows(keys_of(sides[0]), seed, n_tokens)
         rows = Rows(*(np.flatnonzero(np.isin(kept, side)) for side in given))
         if not len(rows.train): raise ValueError('No pair is left to train on')
     return ExampleSplits(whole, rows, other_split(plan.held_out), other_split(test))

@@ -155,7 +155,7 @@ class LabeledDataset(ClassifyingTask):
         if second is not None:
             self.n_inp = 3
             self.keywords = 'input_ids', 'token_type_ids', 'attention_mask', 'labels'
-        self._trace(self._rows.texts, corpus.n_docs, source_rows)
+        self._trace(self._rows.texts, corpus.n_docs, source_rows, corpus)
         self.source_files = source_files
         self.n_overflowed = self._rows.n_overflowed
         self.lens = self._rows.lens

@@ -173,7 +173,7 @@ class PairDataset(Seq2SeqTask, Traced):
         targets = _bare_targets(trg, ends)
         lens = np.maximum(src.lens, targets.lengths + n_ends)
         kept = _fitting(lens, seq_len, overflow)
-        self._trace(np.flatnonzero(kept), len(kept), source_rows)
+        self._trace(np.flatnonzero(kept), len(kept), source_rows, src)
         self._sources = Spans(src.offsets[:-1][kept], src.lens[kept])
         self._targets = Spans(targets.starts[kept], targets.lengths[kept])
         lens = rounded_up(lens[kept], multiple)

@@ -13,19 +13,27 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..common.arrays import integers
+from ..corpus.core import Corpus
 from ..order.draws import Draws
-from .base import Arrays, Task
+from .base import Arrays, Task, traced
 
 # %% ../../nbs/tasks/09_tracing.ipynb #9d3cb07a
 class Traced(Task):
     "A task whose rows come from numbered examples"
     source_files: Sequence[str] | None = None  # the file of each source row, if each is a file
-    _given_rows: np.ndarray | None = None
     _examples = np.empty(0, np.int64)
+    _given_rows: np.ndarray | None = None
+    _documents: Corpus | None = None
 
-    def _trace(self, examples: np.ndarray, n_examples: int, source_rows: ArrayLike | None) -> None:
-        "Note the example that each row is from, and the source row of each example"
+    def _trace(
+        self,
+        examples: np.ndarray,  # The example that each row is from
+        n_examples: int,
+        source_rows: ArrayLike | None,  # The row of the source that each example is
+        corpus: Corpus | None = None,  # It knows them otherwise, if its documents are the examples
+    ) -> None:
         self._examples = examples
+        if corpus is not None and corpus.n_docs == n_examples: self._documents = corpus
         if source_rows is None: return
         self._given_rows = integers(source_rows, 'source_rows')
         if len(self._given_rows) != n_examples:
@@ -35,7 +43,8 @@ class Traced(Task):
     def source_rows_of(self, rows: np.ndarray | slice) -> np.ndarray:
         "The row of the source that each of `rows` is from"
         examples = self._examples[rows]
-        return examples if self._given_rows is None else self._given_rows[examples]
+        if self._given_rows is not None: return self._given_rows[examples]
+        return examples if self._documents is None else self._documents.original_numbers(examples)
 
     @property
     def source_rows(self) -> np.ndarray:
@@ -44,9 +53,11 @@ class Traced(Task):
 
     def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
         source_rows = self.source_rows_of(rows)
-        frame = pd.DataFrame(dict(row=np.arange(len(rows)), source=0, document=source_rows))
-        if self.source_files is None: return frame
-        return frame.assign(file=[self.source_files[row] for row in source_rows])
+        has_columns = self._documents is not None and self._documents.columns
+        frame = traced(np.arange(len(rows)), self._examples[rows], self._documents if has_columns else None)
+        frame['document'] = source_rows
+        if self.source_files is not None: frame['file'] = [self.source_files[row] for row in source_rows]
+        return frame
 
 # %% ../../nbs/tasks/09_tracing.ipynb #c04e3045
 class ChosenRows(Task):
