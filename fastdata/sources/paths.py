@@ -156,6 +156,7 @@ def _expanded(path: str) -> FileList:
     alone = FileList([path], dirname(path), path, [path])
     if is_on_the_web(path):
         return replace(alone, stores=path.endswith(('.idx', '.npy', f'/{MANIFEST}')))
+    if is_url(path): file_system(path)[0].invalidate_cache()  # back ends remember old listings
     names_folder = is_folder(path)
     if is_url(path): found = _remote_files(path)
     elif names_folder: found = _local_files(path)
