@@ -5,6 +5,7 @@ from contextlib import redirect_stdout
 from copy import deepcopy
 from functools import partial
 from io import StringIO
+from itertools import islice
 from time import perf_counter
 
 import datasets
@@ -15,7 +16,7 @@ import fastdata as fd
 from fastdata.tokenizers.proving import checked_engine_of
 from fastdata.tokenizers.references import reference_of
 
-from .timing import medians, once, race, row
+from .timing import medians, once, row
 
 NAME = 'HuggingFaceTB/SmolLM2-135M-Instruct'
 SEQ_LEN = 1024
@@ -52,7 +53,7 @@ def chats(text):
     with open(path, 'w', encoding='utf-8') as file:
         for record in conversations(text):
             file.write(json.dumps(record, ensure_ascii=False) + '\n')
-            if file.tell() > 12e6: break
+            if file.tell() > 24e6: break
     mb = path.stat().st_size / 1e6
     tok = tf.AutoTokenizer.from_pretrained(NAME)
     model = small_llama(tok)
@@ -67,9 +68,11 @@ def chats(text):
         next(iter(sft_trainer(text, model, tok, data, packing=True, **options).get_train_dataloader()))
 
     job = f'Conversations to the first packed batch, {mb:.0f} MB'
-    race(job, once(ours, mb), {"trl's SFTTrainer": once(theirs, mb)}, 'MB/s', target=8, rounds=1)
-    in_processes = once(partial(theirs, dataset_num_proc=2), mb)()
-    row(job, once(ours, mb)(), 'the same, with dataset_num_proc=2', in_processes, 'MB/s')
+    few = datasets.Dataset.from_list(list(islice(conversations(text), 50)))
+    sft_trainer(text, model, tok, few, packing=True)  # to warm up
+    mine = medians({'ours': once(ours, mb)}, rounds=3)['ours']
+    row(job, mine, "trl's SFTTrainer", once(theirs, mb)(), 'MB/s', 8)
+    row(job, mine, 'the same, with dataset_num_proc=2', once(partial(theirs, dataset_num_proc=2), mb)(), 'MB/s')
 
 
 def chat_training(text):

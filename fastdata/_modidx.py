@@ -4374,6 +4374,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs._object_spec': ( 'tokenizers/specs.html#_object_spec',
                                                                                        'fastdata/tokenizers/specs.py'),
+                                           'fastdata.tokenizers.specs._own_copy': ( 'tokenizers/specs.html#_own_copy',
+                                                                                    'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs._sentencepiece_spec': ( 'tokenizers/specs.html#_sentencepiece_spec',
                                                                                               'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs._spec': ( 'tokenizers/specs.html#_spec',

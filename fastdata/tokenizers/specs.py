@@ -105,6 +105,7 @@ def derived_framing(spec: Spec) -> Framing:
 # %% ../../nbs/tokenizers/09_specs.ipynb #5b12c61f
 def _without_limits(text: str) -> str:
     "The `tokenizer.json` `text` with truncation and padding off"
+    if text.startswith('{"version":"1.0","truncation":null,"padding":null,'): return text
     config = json.loads(text)
     if config.get('truncation') is None and config.get('padding') is None: return text
     config |= {'truncation': None, 'padding': None}
@@ -215,6 +216,8 @@ def _sentencepiece_spec(proto: bytes) -> Spec:
     return with_framing(_spec('', definition, vocab, specials, roles), Framing())
 
 # %% ../../nbs/tokenizers/09_specs.ipynb #3f4bafbe
+_LARGE_TABLE = 10_000  # such as the merges, which take longer to copy than all the rest
+
 def _is_instance(source: object, module: str, name: str) -> bool:
     "`isinstance`, without importing a library that the user has not"
     return module in sys.modules and isinstance(source, getattr(sys.modules[module], name))
@@ -236,6 +239,13 @@ def load_pretrained(name: str | os.PathLike) -> Any:
     from transformers import AutoTokenizer
     return AutoTokenizer.from_pretrained(os.fspath(name), trust_remote_code=False)
 
+def _own_copy(tokenizer: Any) -> Any:
+    "A deep copy. One with a definition is only asked about its framing, so it shares its tables."
+    has_definition = isinstance(tokenizer, need('transformers', 'hf').TokenizersBackend)
+    tables = [value for value in vars(tokenizer).values()
+              if has_definition and isinstance(value, list | dict) and len(value) > _LARGE_TABLE]
+    return deepcopy(tokenizer, {id(table): table for table in tables})
+
 def spec_of(source: object) -> tuple[Spec, Any]:
     "The spec of a tokenizer, a file or a name, and our own copy of one that has no definition"
     if isinstance(source, str | os.PathLike):
@@ -243,7 +253,7 @@ def spec_of(source: object) -> tuple[Spec, Any]:
         tokenizer = load_pretrained(source)
         return _transformers_spec(tokenizer, tokenizer)
     if _is_instance(source, 'transformers', 'PreTrainedTokenizerBase'):
-        return _transformers_spec(source, deepcopy(source))
+        return _transformers_spec(source, _own_copy(source))
     return _object_spec(source), None
 
 def _object_spec(source: Any) -> Spec:
