@@ -20,6 +20,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from fastcore.foundation import L
 
 from ..common.arrays import as_array, is_tensor
@@ -81,19 +82,38 @@ def _groups_to_hold(sizes: np.ndarray, wanted: int, seed: int) -> np.ndarray:
     single = fitting[~is_taken & (sizes[fitting] == 1)]
     return np.concatenate([fitting[is_taken], single[:missing]])
 
+def _groups_of(keys: np.ndarray, repeated: np.ndarray) -> np.ndarray:
+    "Each row's group, numbered in order. A hash table of all `keys` would take 70 bytes a row."
+    rows = np.flatnonzero(pc.is_in(pa.array(keys), pa.array(repeated)))
+    _, firsts, which = np.unique(keys[rows], return_index=True, return_inverse=True)
+    is_first = np.ones(len(keys), bool)
+    is_first[rows] = False
+    is_first[rows[firsts]] = True
+    groups = is_first.cumsum() - 1
+    groups[rows] = groups[rows[firsts]][which]
+    return groups
+
+def _repeats(keys: np.ndarray) -> np.ndarray:
+    "`keys`, less one of each"
+    ordered = np.sort(keys)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
 def random_rows(texts: pa.Array, share: float, seed: int) -> Rows:
     "The rows of `texts` dealt at random, with a fraction or a count for validation"
     keys = row_keys(texts)
-    n_distinct = 1 + np.count_nonzero(np.diff(np.sort(keys)))
+    repeated = _repeats(keys)
+    n_distinct = len(keys) - len(repeated)
     if n_distinct in (1, len(texts)):
         rows = Rows(*dealt(share, len(texts), seed))
         if n_distinct == 1:
             report(len(rows.valid), 'validation texts are also trained on, as all texts are equal')
         return rows
-    groups = pa.array(keys).dictionary_encode().indices.to_numpy()
-    sizes = np.bincount(groups)
+    groups = _groups_of(keys, repeated)
+    sizes = np.bincount(groups).astype(np.int32)
     _, n_train, n_rows = cut_points(share, len(texts), 'rows')
-    is_valid = np.isin(groups, _groups_to_hold(sizes, n_rows - n_train, seed))
+    is_held = np.zeros(len(sizes), bool)
+    is_held[_groups_to_hold(sizes, n_rows - n_train, seed)] = True
+    is_valid = is_held[groups]
     return Rows(np.flatnonzero(~is_valid), np.flatnonzero(is_valid))
 
 # %% ../../nbs/sources/08_validation.ipynb #74aadd17
