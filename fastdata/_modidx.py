@@ -1317,8 +1317,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes.RowFrame': ( 'learner/mistakes.html#rowframe',
                                                                                    'fastdata/learner/mistakes.py'),
-                                           'fastdata.learner.mistakes.RowFrame.as_task': ( 'learner/mistakes.html#rowframe.as_task',
-                                                                                           'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes.ShownBatch': ( 'learner/mistakes.html#shownbatch',
                                                                                      'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes._show_top_losses': ( 'learner/mistakes.html#_show_top_losses',

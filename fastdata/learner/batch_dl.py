@@ -59,6 +59,7 @@ from fastdata.loading.loader import (
 from ..order.buckets import Oversize
 from ..tasks.base import Task
 from ..tasks.loss import ScoredLoss, heads, rank_weight
+from ..tasks.pairs import PairDataset
 
 # %% ../../nbs/learner/03_batch_dl.ipynb #017d913b
 AfterBatch = Annotated[Callable | list | None, "fastai's transforms, for each batch"]
@@ -223,7 +224,7 @@ class BatchDL(Saved, TfmdDL):
         return dict(rank=0, world_size=1, group=None, bs=self.dataset.streams or self.bs)
 
     def _task_for(self, items: Any, with_labels: bool) -> Task:
-        if isinstance(items, RowFrame): return items.as_task(with_labels)
+        if isinstance(items, RowFrame): return items.chosen
         if self._reader is None: return self.dataset.from_raw(items, with_labels or None)
         read = self._reader(items, with_labels)
         return read if isinstance(read, Task) else self.dataset.from_raw(*read)
@@ -307,6 +308,8 @@ class BatchDL(Saved, TfmdDL):
 
     def translations(self, preds: torch.Tensor | Sequence[torch.Tensor] | Learner) -> list[str]:
         "Texts in input order, from `get_preds`, or from a `Learner`, which needs far less memory"
+        if not isinstance(self.dataset, PairDataset):
+            raise TypeError(f'{self.dataset} has no translations: use translation_dls')
         if isinstance(preds, Learner): preds = predicted_ids(preds, self)
         return self.dataset.translations(preds)
 

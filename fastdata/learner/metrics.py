@@ -185,7 +185,7 @@ def on_scored(metric: Metric) -> Metric:
     if type(metric) in (Perplexity, LossMetric, CorpusBLEUMetric, Dice, DiceMulti, JaccardCoeff,
                         JaccardCoeffMulti):
         return OnScored(metric)
-    if type(metric) not in (AvgMetric, AccumMetric): return metric
+    if isinstance(metric, LossMetric) or not isinstance(metric, AvgMetric | AccumMetric): return metric
     package = str(_function_of(metric).__module__).partition('.')[0]
     return OnScored(metric) if package in ('fastai', 'sklearn', 'scipy') else metric
 

@@ -22,12 +22,9 @@ from ..tasks.tracing import ChosenRows, Traced
 
 # %% ../../nbs/learner/10_mistakes.ipynb #cdb4be92
 class RowFrame(pd.DataFrame):
-    "Rows of a task as text. `test_dl` serves the very rows, and does not tokenize them again."
+    "Rows of a task as text. Given this, `test_dl` serves the very rows, with their targets."
     _metadata = ['chosen']  # pandas' way to give a subclass an attribute
     chosen: ChosenRows
-
-    def as_task(self, with_labels: bool) -> Task:
-        return self.chosen if with_labels else self.chosen.without_targets()
 
 class Items:
     "The rows of `task`, to be indexed with a number, several, a slice or a mask"

@@ -200,7 +200,7 @@ class LabeledDataset(ClassifyingTask):
         return self.labeling.decoded(as_array(samples[0][self.n_inp]))
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
-        options = self.options | dict(labeling=self.labeling)
+        options: dict[str, Any] = self.options | dict(labeling=self.labeling)
         if self.is_paired:
             items, seconds = two_sides(items)
             options['second'] = self.encoded(seconds)

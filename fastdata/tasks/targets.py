@@ -71,7 +71,7 @@ def _in_parts(labels: Any) -> pa.Array | None:
     if isinstance(labels, pa.Array | pa.ChunkedArray):
         return as_arrow(labels) if pa.types.is_nested(labels.type) else None
     if isinstance(labels, np.ndarray | Tensor) and labels.ndim == 2: labels = as_array(labels).tolist()
-    first = next(iter(labels), None)
+    first = next(iter(labels), 0)
     if not isinstance(first, list | tuple | set | dict) and not np.ndim(first): return None
     parts = as_arrow([as_array(row) if isinstance(row, Tensor) else row for row in labels],
                      'label', kinds=object)
