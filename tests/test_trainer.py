@@ -249,6 +249,28 @@ def test_a_stock_checkpoint_is_refused_with_a_remedy_that_works(tmp_path):
     assert checkpointed(tmp_path, ignore_data_skip=True, max_steps=2).train(True).global_step == 2
 
 
+def test_a_mix_whose_epochs_differ_in_length_loses_and_repeats_no_batch(tmp_path):
+    task = fd.MixedDataset([fd.DocumentDataset(texts(n, n), 48) for n in (30, 50)], [1, 1], n=13)
+    loader = fd.Loader(task, None, 60, shuffle=True, seed=42)
+    epochs = [[x.tolist() for x, _ in loader] for _ in range(8)]
+    assert len({len(epoch) for epoch in epochs[:4]}) > 1
+
+    def batches(checkpoint=None):
+        seen = []
+        model = language_model()
+        model.get_input_embeddings().register_forward_pre_hook(lambda _, x: seen.append(x[0].tolist()))
+        args = arguments(tmp_path, num_train_epochs=4, save_strategy='steps', save_steps=17)
+        fd.HFTrainer(model, args, task, max_tokens=60).train(checkpoint)
+        return seen
+
+    expected = sum(epochs, [])[:4 * len(epochs[0])]
+    assert batches() == expected
+    assert batches(f'{tmp_path}/checkpoint-17') == expected[17:] != []
+    trainer = fd.HFTrainer(language_model(), arguments(tmp_path), max_tokens=60)
+    x, _ = everything(task)
+    assert trainer.predict(task).label_ids[:, 1].tolist() == x[:, 1].tolist()
+
+
 def test_a_peft_model_trains_its_adapters_on_packed_rows_and_resumes(tmp_path):
     def run(checkpoint=None):
         lora = peft.LoraConfig(task_type='CAUSAL_LM', lora_dropout=0.1)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..common.checks import need, whole_or_none
 from .calling import PairLabel, check_model, heads_of, scored_places_only
-from .feeding import STATE_KEY, Feed, Targets, as_json, resume
+from .feeding import STATE_KEY, Feed, Targets, TrainingFeed
 from .scoring import Evaluation, counts_of, loss_sums, mean_loss
 from ..loading.loader import Loader
 from ..tasks.base import Task
@@ -92,7 +92,7 @@ class HFTrainer(Trainer):
         self.max_tokens = whole_or_none('max_tokens', max_tokens)
         self._pair_label = PairLabel()
         self._checkpoint: str | None = None  # what the run under way started from
-        self._feed: Feed | None = None
+        self._feed: TrainingFeed | None = None
         super().__init__(model, args, train_dataset=train_dataset, eval_dataset=eval_dataset,
                          **options)
         _check_setup(self)
@@ -100,24 +100,25 @@ class HFTrainer(Trainer):
 
     # Batches
 
-    def _fed(self, dataset: object, bs: int, **options: Any) -> Feed:
+    def _loader(self, dataset: object, bs: int, **options: Any) -> Loader:
         task, = _tasks_in(dataset)
         args = self.args
-        loader = Loader(task, None if self.max_tokens else bs, self.max_tokens,
-                        seed=args.seed if args.data_seed is None else args.data_seed,
-                        device=args.device, num_workers=args.dataloader_num_workers,
-                        multiprocessing_context=args.dataloader_multiprocessing_context, **options)
-        return Feed(loader, self.model)
+        return Loader(task, None if self.max_tokens else bs, self.max_tokens,
+                      seed=args.seed if args.data_seed is None else args.data_seed,
+                      device=args.device, num_workers=args.dataloader_num_workers,
+                      multiprocessing_context=args.dataloader_multiprocessing_context, **options)
 
     def get_train_dataloader(self) -> Any:
         if self.train_dataset is None: raise ValueError('Training needs a train_dataset')
         args = self.args
-        self._feed = self._fed(self.train_dataset, args.train_batch_size, training=True,
-                               shuffle=args.train_sampling_strategy != 'sequential',
-                               drop_last=args.dataloader_drop_last)
+        loader = self._loader(self.train_dataset, args.train_batch_size, training=True,
+                              shuffle=args.train_sampling_strategy != 'sequential',
+                              drop_last=args.dataloader_drop_last)
+        feed = TrainingFeed(loader, self.model)
         if self._checkpoint is not None and not args.ignore_data_skip:
-            resume(self._feed.loader, self._checkpoint, args.gradient_accumulation_steps)
-        return self._feed
+            feed.resume(self._checkpoint, args.gradient_accumulation_steps)
+        self._feed = self._feed or feed  # a callback may ask for another
+        return feed
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         if isinstance(eval_dataset, str): eval_dataset = self.eval_dataset[eval_dataset]
@@ -127,12 +128,14 @@ class HFTrainer(Trainer):
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         task, = _tasks_in(test_dataset)
-        return self._fed(task, self.args.eval_batch_size, training=False, whole_batches=True,
-                         sort=None if task.ordered else True, oversize='alone')
+        loader = self._loader(task, self.args.eval_batch_size, training=False, whole_batches=True,
+                              sort=None if task.ordered else True, oversize='alone')
+        return Feed(loader, self.model)
 
     # Checkpoints
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
+        self._feed = None
         self._checkpoint = resume_from_checkpoint or None
         if resume_from_checkpoint is True:
             from transformers.trainer_utils import get_last_checkpoint
@@ -141,6 +144,7 @@ class HFTrainer(Trainer):
             return super().train(resume_from_checkpoint, *arguments, **options)
         finally:
             self._checkpoint = None
+            if self._feed is not None: self._feed.close()
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         "The loader is already in its place"
@@ -148,8 +152,8 @@ class HFTrainer(Trainer):
 
     def save_model(self, *arguments: Any, **options: Any) -> None:
         "A checkpoint starts with this, and ends by writing `self.state`"
-        if self._feed is not None:
-            self.state.stateful_callbacks[STATE_KEY] = as_json(self._feed.loader.state_dict())
+        if self._feed is not None and self.is_in_train:
+            self.state.stateful_callbacks[STATE_KEY] = self._feed.state_dict()
         super().save_model(*arguments, **options)
 
     # The loss
