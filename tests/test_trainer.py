@@ -33,6 +33,7 @@ from trainers import (
 )
 
 import fastdata as fd
+from fastdata.tasks.preferences import PreferenceLoss
 
 
 @pytest.fixture(scope='module', autouse=True)
@@ -127,6 +128,24 @@ def test_several_labels_and_scores_get_their_own_loss(regression, tmp_path):
     model.config.problem_type = 'regression' if regression else 'multi_label_classification'
     loss = model(**task.as_dict(everything(task))).loss
     torch.testing.assert_close(weights(trainer.model), stepped(model, loss))
+
+
+def test_a_loss_on_preferences_weighs_every_pair_alike(tmp_path):
+    def margin(logits, y):
+        chosen, rejected = PreferenceLoss.log_likelihoods(logits, y).unbind(1)
+        return (rejected - chosen).mean()
+
+    records = [dict(prompt=a, chosen=b, rejected=c)
+               for a, b, c in zip(*(sentences(10, seed) for seed in range(3)))]
+    task = fd.preference_dls(records, TOK, 128, valid=0, bs=2).train_ds
+    task.loss_func = margin
+    *inputs, y = everything(task)
+    expected = margin(language_model()(**task.as_dict(inputs)).logits, y).item()
+    args = arguments(tmp_path, max_steps=1, gradient_accumulation_steps=100)
+    trainer = fd.HFTrainer(language_model(), args, task, task)
+    assert trainer.evaluate()['eval_loss'] == pytest.approx(expected, rel=1e-4)
+    assert trainer.train().training_loss == pytest.approx(expected, rel=1e-4)
+    with pytest.raises(ValueError, match='rows of predictions'): trainer.predict(task)
 
 
 @pytest.mark.parametrize('family', ['llama', 'mpt'])
@@ -267,6 +286,7 @@ def test_a_mix_whose_epochs_differ_in_length_loses_and_repeats_no_batch(tmp_path
     assert batches() == expected
     assert batches(f'{tmp_path}/checkpoint-17') == expected[17:] != []
     trainer = fd.HFTrainer(language_model(), arguments(tmp_path), max_tokens=60)
+    task = task.with_seed(0)
     x, _ = everything(task)
     assert trainer.predict(task).label_ids[:, 1].tolist() == x[:, 1].tolist()
 

@@ -20,9 +20,13 @@ from ..loading.loader import Loader
 from ..tasks.loss import ScoredLoss, n_scored, token_loss
 
 # %% ../../nbs/hf/04_scoring.ipynb #c1897b09
+def _count(y: Tensor) -> Tensor:
+    is_pairs = y.ndim > 2  # as in preferences, whose losses are means over pairs
+    return (y != IGNORE).flatten(1).any(1).sum().float() if is_pairs else n_scored(y)
+
 def counts_of(targets: Sequence[Tensor]) -> Tensor:
     "How many of each of a batch's `targets` are scored"
-    return torch.stack([n_scored(y) for y in targets])
+    return torch.stack([_count(y) for y in targets])
 
 def loss_sums(loss_func: Any, heads: Sequence[Tensor], targets: Sequence[Tensor],
               label_smoothing: float = 0.) -> Tensor:
@@ -32,7 +36,9 @@ def loss_sums(loss_func: Any, heads: Sequence[Tensor], targets: Sequence[Tensor]
             raise ValueError(f'This task has {len(targets)} targets, and the model {len(heads)}')
         smoothing = label_smoothing or loss_func.label_smoothing
         return torch.stack([token_loss(logits, y, smoothing) for logits, y in zip(heads, targets)])
-    count = n_scored(targets[0])
+    if label_smoothing:
+        raise ValueError(f'label_smoothing_factor does not apply to {loss_func}: leave it out')
+    count = _count(targets[0])
     if not count: return heads[0].sum()[None] * 0.  # filler, whose mean may be NaN
     return loss_func(heads[0] if len(heads) == 1 else heads, *targets)[None] * count
 

@@ -212,13 +212,17 @@ class HFTrainer(Trainer):
             logits = heads_of(model(**keywords), targets.packed_shape)
         tensors = self._pair_label.trimmed(targets.task, len(logits), targets.tensors)
         if tensors: self._evaluation.add_loss(self._sums(targets, logits, tensors), counts_of(tensors))
-        if not prediction_loss_only: self._keep(logits, targets.labels()[:len(tensors)])
+        if not prediction_loss_only:
+            self._keep(logits, targets.labels()[:len(tensors)], len(targets.inputs[0]))
         return None, None, None
 
-    def _keep(self, logits: tuple[Tensor, ...], labels: tuple[Tensor, ...]) -> None:
+    def _keep(self, logits: tuple[Tensor, ...], labels: tuple[Tensor, ...], n_rows: int) -> None:
         evaluation = self._evaluation
         if self.preprocess_logits_for_metrics is not None:
             logits = heads(self.preprocess_logits_for_metrics(_lone(logits), _lone(labels)))
+        if len(logits[0]) != n_rows:
+            raise ValueError(f'A batch of {n_rows} rows has {len(logits[0])} rows of predictions: '
+                             'make one for each row in preprocess_logits_for_metrics')
         evaluation.n_predictions = len(logits)
         columns = evaluation.gathered((*logits, *labels))
         if self.args.batch_eval_metrics and labels:
