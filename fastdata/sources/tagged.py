@@ -159,7 +159,8 @@ def read_tagged(
     if found is not None: source, valid = held_apart(only_conll(found), valid, reading.splits)
     whole = _read(source, field, label, reading, columns)
     plan = plan_rows(source, valid, _as_table(source, field, reading), label)
-    words = whole.inputs.cast(pa.large_list(pa.large_string()))
+    sentences: pa.Array = whole.inputs  # never spooled, as they are lists
+    words = sentences.cast(pa.large_list(pa.large_string()))
     texts = pc.binary_join(words, pa.scalar(' ', pa.large_string()))
     rows = plan.rows(texts, seed, int(texts.nbytes / token_bytes))
     if plan.held_out is None: return ExampleSplits(whole, rows)
