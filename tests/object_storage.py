@@ -31,20 +31,32 @@ def client(port):
 
 class Server:
     "It keeps its ports and its data when it is started again"
-    def __init__(self, folder):
+    def __init__(self, folder, with_https=False):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         names = [f'{part}.port{kind}' for part in ('s3', 'master', 'volume', 'filer') for kind in ('', '.grpc')]
         self.ports = dict(zip(names, free_ports(len(names))))
         self.port = self.ports['s3.port']
         identity = dict(name=KEY, credentials=[dict(accessKey=KEY, secretKey=SECRET)], actions=['Admin'])
+        self.https_options = self.certified() if with_https else {}
         (self.folder / 's3.json').write_text(json.dumps(dict(identities=[identity])))
+
+    def certified(self):
+        "Make a certificate, and return the options that serve HTTPS with it on a second port"
+        [port] = free_ports(1)
+        self.https_endpoint = f'https://{HOST}:{port}'
+        self.certificate = self.folder / 'certificate.pem'
+        subprocess.run(['openssl', 'req', '-x509', '-newkey', 'rsa:2048', '-nodes', '-subj', f'/CN={HOST}',
+                        '-addext', f'subjectAltName=IP:{HOST}', '-addext', 'basicConstraints=CA:FALSE',
+                        '-keyout', 'key.pem', '-out', self.certificate],
+                       cwd=self.folder, check=True, capture_output=True)
+        return {'s3.port.https': port, 's3.cert.file': self.certificate.name, 's3.key.file': 'key.pem'}
 
     def start(self):
         options = {'dir': '.', 'ip': HOST, 'ip.bind': HOST, 's3': 'true', 's3.config': 's3.json',
                    's3.port.iceberg': 0, 's3.localSocket': 's3.sock', 'filer.localSocket': 'filer.sock',
                    'master.telemetry': 'false', 'master.peers': 'none', 'master.volumeSizeLimitMB': 1024,
-                   'master.electionTimeout': '200ms', 'volume.max': 16, 'volume.minFreeSpace': 0, **self.ports}
+                   'volume.max': 16, 'volume.minFreeSpace': 0, **self.ports, **self.https_options}
         command = [shutil.which('weed'), 'server', *(f'-{name}={value}' for name, value in options.items())]
         with open(self.folder / 'log', 'ab') as log:
             self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
@@ -122,6 +134,13 @@ class Relay:
             writer.write(data)
             await writer.drain()
 
+    def wait_until_quiet(self):
+        "Until reading ahead has stopped"
+        sent = None
+        while sent != self.bytes_sent.value:
+            sent = self.bytes_sent.value
+            time.sleep(0.3)
+
     def close(self):
         self.process.kill()
         self.process.join()
@@ -129,7 +148,7 @@ class Relay:
 
 
 @contextmanager
-def pointed_at(endpoint):
+def pointed_at(endpoint, certificate=None):
     "Every S3 client of this process and its children uses `endpoint` and dummy keys, and nothing else"
     from s3fs import S3FileSystem
     before = dict(os.environ)
@@ -139,6 +158,7 @@ def pointed_at(endpoint):
                       AWS_DEFAULT_REGION='us-east-1', AWS_EC2_METADATA_DISABLED='true',
                       AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull,
                       no_proxy=HOST, NO_PROXY=HOST)
+    if certificate: os.environ.update(AWS_CA_BUNDLE=str(certificate), SSL_CERT_FILE=str(certificate))
     S3FileSystem.clear_instance_cache()
     try:
         yield
@@ -149,9 +169,9 @@ def pointed_at(endpoint):
 
 
 @contextmanager
-def object_storage(folder):
+def object_storage(folder, with_https=False):
     "A server and its relay, at which `s3://` URLs point meanwhile"
-    server = Server(folder)
+    server = Server(folder, with_https)
     with ExitStack() as stack:
         relay = Relay(server.port)
         stack.callback(relay.close)

@@ -117,6 +117,9 @@ def test_a_store_that_lost_its_mask_or_gained_none_is_not_read_as_if_it_had(tmp_
     numbered([[2]]).save(tmp_path / 'a')
     Corpus.from_seqs([[1]]).save(tmp_path / 'b')
     with pytest.raises(ValueError, match='b has none'): Corpus.open(tmp_path)
+    (tmp_path / 'a.json').rename(tmp_path / 'aside')
+    with pytest.raises(ValueError, match='has a mask but no'): Corpus.open(tmp_path / 'a')
+    (tmp_path / 'aside').rename(tmp_path / 'a.json')
     (tmp_path / 'a.scored').unlink()
     with pytest.raises(ValueError, match='a.scored is missing'): Corpus.open(tmp_path / 'a')
     numbered([[2]]).save(tmp_path / 'b')
@@ -161,6 +164,14 @@ def test_opening_give_the_batches_of_the_whole(tmp_path, stores, task):
     ours, whole = (fd.Loader(task(corpus), 4, shuffle=True, seed=0) for corpus in (Corpus.open(tmp_path), stores))
     assert listed(ours) == listed(whole)
     assert ours.state_dict() == whole.state_dict()
+
+
+def test_the_one_call_loaders_take_a_folder_a_glob_and_a_list(tmp_path, stores):
+    expected = listed(fd.lm_dls(stores, 24, bs=4, seed=0).train)
+    for where in tmp_path, f'{tmp_path}/**/*.idx', [tmp_path / name for name in ('a', 'b', 'more/c')]:
+        dls = fd.lm_dls(where, 24, bs=4, seed=0)
+        assert listed(dls.train) == expected
+        assert dls.train.dataset.corpus.trace([0]).part.item() == f'{tmp_path}/a'
 
 
 def test_a_pickle_holds_the_paths_that_were_found_and_not_the_glob(tmp_path, stores):

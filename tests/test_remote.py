@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import TOK, listed, rows_of, sentences
-from object_storage import BUCKET, object_storage
+from object_storage import BUCKET, Relay, object_storage
 from test_opening import as_folder, numbered
 
 import fastdata as fd
@@ -171,3 +171,23 @@ def test_a_cache_in_front_of_a_url_is_passed_by():
     for ids in [1], [2]:
         Corpus.from_seqs([ids]).save('simplecache::memory://chained/a')
         assert rows_of(Corpus.open('simplecache::memory://chained/*')) == [ids]
+
+
+def test_plain_http_is_retried_too_and_a_failure_is_not_taken_for_a_missing_file(local, running):
+    server, _ = running
+    web = Relay(server.ports['filer.port'])
+    try:
+        web.drop_every.value = 3
+        for name in 'one', 'parts':
+            corpus = Corpus.open(f'{web.endpoint}/buckets/{BUCKET}/{name}')
+            assert rows_of(corpus) == rows_of(local)
+            assert corpus.tok.describe() == TOK.describe()
+    finally:
+        web.close()
+
+
+@pytest.mark.parametrize('name', ['one', 'parts'])
+def test_the_one_call_loaders_take_a_url(local, name):
+    ours, theirs = (fd.lm_dls(source, 48, bs=8, seed=0) for source in (f'{S3}/{name}', local))
+    assert listed(ours.train) == listed(theirs.train)
+    assert listed(ours.valid) == listed(theirs.valid)

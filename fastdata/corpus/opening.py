@@ -187,7 +187,8 @@ def names_tokens(source: object) -> bool:
 def _hashed(texts: Iterable[str]) -> str: return xxh3_64_hexdigest('\n'.join(texts).encode())
 
 def _is_intact(stored: Stored) -> bool:
-    return 'checksum' in stored.meta and checksum_of(stored.files) == stored.meta['checksum']
+    can_check = 'checksum' in stored.meta and isinstance(stored.pair.tokens, np.ndarray)
+    return can_check and checksum_of(stored.files) == stored.meta['checksum']
 
 @dataclass(frozen=True, eq=False)
 class Opened:

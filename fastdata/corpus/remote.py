@@ -30,9 +30,14 @@ _PATIENCE_AT_FIRST = 10  # until the server has answered once, since the address
 _REQUESTS_AT_ONCE = 64
 _LASTING_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError,
                    NotImplementedError, ImportError, TypeError, ValueError)
+_LASTING_STATUSES = 400, 401, 403, 404, 405, 410
 Result = TypeVar('Result')
 
 def _is_lasting(error: Exception) -> bool:
+    cause = error.__cause__
+    if isinstance(cause, TimeoutError) or type(cause).__module__.startswith('aiohttp'):
+        # Over plain HTTP, fsspec calls a file missing whenever it could not be looked up
+        return getattr(cause, 'status', None) in _LASTING_STATUSES
     lacks_keys = 'Credential' in type(error).__name__  # each back end has a class of its own
     return lacks_keys or isinstance(error, _LASTING_ERRORS)
 

@@ -171,6 +171,9 @@ def open_store(
     description = files.data.pop('.json', None)
     if meta is None and description is not None:
         meta = _description(description, f'{prefix}.json', {} if tokenizers is None else tokenizers)
+    if not meta and '.scored' in files.data:
+        raise ValueError(f'{prefix} has a mask but no {prefix}.json: restore that, '
+                         f'or move {prefix}.scored aside to open the tokens alone')
     if not meta: return Stored(files, pair, {}, seal)
     if meta.get('seal') != seal:
         raise ValueError(f'{prefix}.bin, .idx and .json do not belong together: '

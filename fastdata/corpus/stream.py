@@ -30,6 +30,7 @@ def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarr
     if not len(starts) == len(lengths) == len(places):
         raise ValueError('starts, lengths and places must be equally long')
     found = []
+    array = 0
     for k in range(len(starts)):
         position = np.int64(starts[k])
         stop = position + np.int64(lengths[k])
@@ -46,7 +47,8 @@ def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarr
             source = run_places[run] + position - run_edges[run]
             if not 0 <= source < array_edges[-1]:
                 raise IndexError('A read passed the end of the corpus')
-            array = last_up_to(array_edges, len(array_edges) - 1, source)
+            if not array_edges[array] <= source < array_edges[array + 1]:
+                array = last_up_to(array_edges, len(array_edges) - 1, source)
             count = min(min(stop, run_edges[run + 1]) - position, array_edges[array + 1] - source)
             found.append((array, source - array_edges[array], count, place))
             position += count
@@ -182,6 +184,8 @@ class Stream:
         chain = self.chain
         if not chain.is_direct: return np.split(self.gather(spans), edges_of(spans.lengths)[1:-1])
         places = self._places(spans.starts)
+        if len(self.run_places) == 1 and spans.lengths.sum() >= _LONG_READ:
+            chain.expect_pass(places[0], places[-1] + spans.lengths[-1])
         numbers = chain.edges[:-1].searchsorted(places, 'right') - 1
         starts = places - chain.edges[numbers]
         rows = zip(numbers.tolist(), starts.tolist(), (starts + spans.lengths).tolist())
