@@ -1,7 +1,7 @@
 "Many parts, cold disks and object storage, beside litdata and grain"
 import os
 import resource
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from shutil import rmtree
 from time import perf_counter, sleep
@@ -127,9 +127,18 @@ def cold(text):
             target=0.8, ratio=pages_used / ours)
 
 
-def wait_for_a_batch(make_loader, state):
+def empty_when_idle(cache):
+    "Let litdata's downloads ahead end, so that they slow no later run"
+    for _ in range(60):
+        sleep(0.5)
+        if not any(cache.rglob('*.tmp.*')): break
+    rmtree(cache, ignore_errors=True)
+
+
+def wait_for_a_batch(make_loader, state, cache):
     "A contender that opens the data afresh. It gives seconds, not a rate."
     def run():
+        empty_when_idle(cache)
         start = perf_counter()
         loader = make_loader()
         if state is not None: loader.load_state_dict(state)
@@ -137,7 +146,6 @@ def wait_for_a_batch(make_loader, state):
         next(batches)
         seconds = perf_counter() - start
         batches.close()
-        sleep(1)  # for downloads that run ahead to end
         return seconds
     return run
 
@@ -161,19 +169,20 @@ def steady(url, relay, n_batches=40):
     return n_tokens / 1e6 / (perf_counter() - start), (relay.bytes_sent.value - before) / (2 * n_tokens)
 
 
-def first_batches(ours, theirs, endpoint, tmp):
-    caches = (tmp / str(i) for i in count())
+def first_batches(ours, theirs, endpoint, cache):
+    "Each run starts with an empty cache, as on a new machine"
     keys = dict(endpoint_url=endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET)
     makers = dict(
         fastdata=lambda: shuffled(ours, REMOTE_BS, REMOTE_SL),
-        litdata=lambda: litdata_loader(theirs, REMOTE_BS, REMOTE_SL, cache_dir=str(next(caches)),
+        litdata=lambda: litdata_loader(theirs, REMOTE_BS, REMOTE_SL, cache_dir=str(cache),
                                        storage_options=keys))
     states = {name: state_after(make(), 20) for name, make in makers.items()}
     for job, resumes in ('the first batch', False), ('the first batch after a resume', True):
-        waits = medians({name: wait_for_a_batch(make, states[name] if resumes else None)
+        waits = medians({name: wait_for_a_batch(make, states[name] if resumes else None, cache)
                          for name, make in makers.items()}, rounds=3)
         row(f'{REMOTE}: the wait for {job}', 1000 * waits['fastdata'], 'litdata',
             1000 * waits['litdata'], 'ms', target=2, ratio=waits['litdata'] / waits['fastdata'])
+    empty_when_idle(cache)
 
 
 def remote(text):
@@ -186,7 +195,7 @@ def remote(text):
             theirs = f's3://{BUCKET}/litdata'
             for path in litdata_folder(corpus, text.tmp / 'to-upload', REMOTE_SL).iterdir():
                 fsspec.filesystem('s3').put_file(str(path), f'{theirs}/{path.name}')
-            first_batches(ours, theirs, server.https_endpoint, text.tmp / 'caches')
+            first_batches(ours, theirs, server.https_endpoint, text.tmp / 'cache')
 
         near, _ = steady(ours, relay)
         relay.delay.value = 0.03
@@ -195,4 +204,4 @@ def remote(text):
         row(job, far, 'none added', near, 'Mtok/s', target=0.5)
         row(f'{job}: fetched for each token byte', fetched, 'the most allowed', 1.2, 'bytes',
             target=1, ratio=1.2 / fetched)
-    for name in 's3', 'to-upload', 'caches': rmtree(text.tmp / name, ignore_errors=True)
+    for name in 's3', 'to-upload': rmtree(text.tmp / name)
