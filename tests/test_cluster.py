@@ -7,13 +7,11 @@ from multiprocessing import get_context
 from pathlib import Path
 from unittest.mock import patch
 
-import pyarrow.compute as pc
 import pytest
 from distributed import Client, LocalCluster
 
 from fastdata import ByteTextTokenizer, VocabTokenizer, pre_tokenize
 from fastdata.cli import main
-from fastdata.tokenizers.protocol import EngineMismatch
 
 TOK = ByteTextTokenizer(add_eos=True)
 
@@ -33,17 +31,6 @@ class Fragile(ByteTextTokenizer):
             os.kill(os.getpid(), signal.SIGKILL)
         with log.open('a') as file: file.write(texts[0].as_py())
         return super().encode_piece(texts, *marks)
-
-
-class Hasty(ByteTextTokenizer):
-    "Gives wrong ids, and finds that out only when it meets the word 'boom'"
-    may_mismatch = True
-
-    def encode_piece(self, texts, *marks):
-        if 'boom' in texts.to_pylist(): raise EngineMismatch('boom')
-        return super().encode_piece(pc.utf8_upper(texts), *marks)
-
-    def with_reference(self): return TOK
 
 
 @pytest.fixture(scope='module')
@@ -118,15 +105,3 @@ def test_an_executor_gets_the_work_of_a_one_shot_source_that_needs_a_vocabulary(
         corpus = pre_tokenize(iter(['a b', 'b']), VocabTokenizer(), executor=pool)
     assert submit.called
     assert [corpus.tok.decode(o) for o in corpus] == ['a b', 'b']
-
-
-@pytest.mark.parametrize('once', [False, True])
-@pytest.mark.parametrize('shared', [False, True])
-def test_a_job_is_redone_from_the_start_when_a_fast_engine_errs(tmp_path, once, shared):
-    lines = [f'line {i} ' + 'x' * 300 for i in range(20_000)] + ['boom']
-    tok = Hasty(add_eos=True)
-    with ThreadPoolExecutor(1) as pool, pytest.warns(RuntimeWarning, match='again'):
-        pre_tokenize(iter(lines) if once else lines, tok, tmp_path / 'shared',
-                     executor=pool if shared else None)
-    pre_tokenize(lines, TOK, tmp_path / 'serial')
-    assert same(tmp_path)

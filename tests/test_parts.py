@@ -9,8 +9,9 @@ import shutil
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 from uuid import uuid4
 
@@ -240,6 +241,24 @@ def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, pages):
     assert set(outcomes[:-1]) == {0, 1}
 
 
+def test_one_document_runs_on_through_the_parts_of_a_store(tmp_path, pages):
+    (pages / 'a.gz').write_bytes(gzip.compress(''.join(LINES).encode(), 0))
+    options = dict(unit='file', sentences='lines')
+    in_parts = pre_tokenize(pages, TOK, tmp_path / 'a', part_size=10**6, **options)
+    assert (in_parts.n_docs, in_parts.digest) == (1, pre_tokenize(pages, TOK, **options).digest)
+
+
+def test_conversations_keep_their_masks_through_parts_and_processes(tmp_path, pretrained):
+    tok = pretrained('HuggingFaceTB/SmolLM2-135M-Instruct')
+    rows = [dict(id=i, messages=[dict(role='user', content=f'{i}+1?'), dict(role='assistant', content=str(i + 1))])
+            for i in range(1100)]
+    with ProcessPoolExecutor(1, get_context('spawn')) as pool:
+        stored = pre_tokenize(iter(rows), tok, f'{tmp_path}/', executor=pool, chat=True, keep='id', part_size=1)
+    assert len(list(tmp_path.glob('*.bin'))) == 2
+    assert tok.decode(stored.tokens[stored.scored]) == ''.join(f'{i + 1}<|im_end|>' for i in range(1100))
+    assert stored.meta['id'].tolist() == list(range(1100))
+
+
 def test_a_long_file_that_is_done_is_not_read_again(tmp_path, pages, monkeypatch):
     (pages / 'a.gz').write_bytes(gzip.compress(''.join(LINES).encode(), 1))
     first = pre_tokenize(pages, TOK, f'{tmp_path}/tokens/', part_size=1000)
@@ -257,6 +276,18 @@ class Hasty(ByteTextTokenizer):
         return super().encode_piece(pc.utf8_upper(texts), *marks)
 
     def with_reference(self): return TOK
+
+
+@pytest.mark.parametrize('once', [False, True])
+@pytest.mark.parametrize('shared', [False, True])
+@pytest.mark.parametrize('part_size', [None, 10**6])
+def test_a_job_is_redone_from_the_start_when_a_fast_engine_errs(tmp_path, once, shared, part_size):
+    rows = [dict(id=i, text=f'line {i} ' + 'x' * 300) for i in range(12_000)] + [dict(id=-1, text='boom')]
+    with ThreadPoolExecutor(1) as pool, pytest.warns(RuntimeWarning, match='again'):
+        redone = pre_tokenize(iter(rows) if once else rows, Hasty(add_eos=True), tmp_path / 'a', keep='id',
+                              executor=pool if shared else None, part_size=part_size)
+    assert redone.digest == pre_tokenize(rows, TOK).digest
+    assert redone.meta['id'].tolist() == [row['id'] for row in rows]
 
 
 @pytest.mark.filterwarnings('error')

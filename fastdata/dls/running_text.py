@@ -97,7 +97,8 @@ class Shape:
         if self.layout == 'sentences': return self
         ended = bool(corpus.tok and corpus.tok.add_eos)
         if self.eos not in (None, ended):
-            raise ValueError(f'The source was tokenized with add_eos={ended}, so eos cannot change that')
+            raise ValueError(f'The source was tokenized with add_eos={ended}, '
+                             'so eos cannot change that')
         return Shape(self.layout, self.causal, ended)
 
 # %% ../../nbs/dls/01_running_text.ipynb #935397fa
@@ -180,7 +181,7 @@ def find_texts(source: TextSource, valid: Valid, given_tok: TokenizerLike | None
         ready = [corpus]
     else:
         plan = plan_splits(source, valid, reading, selection)
-        ready = list(map(opened, [plan.source] if plan.held_out is None else [plan.source, plan.held_out]))
+        ready = [opened(each) for each in (plan.source, plan.held_out) if each is not None]
         if ready[0] is not None and {'split', 'is_valid'} & set(ready[0].columns):
             stated = valid if plan.held_out is None else plan.held_out
             plan = plan_rows(plan.source, stated, Source(ready[0].meta, reading))
@@ -231,9 +232,10 @@ def wants_prompts(texts: FoundTexts, stated: bool | None) -> bool:
     fields = texts.reading.fields if corpus is None else corpus.about.get('fields', [])
     wanted = stated
     if wanted is None: wanted = len(fields) > 1 if corpus is None else _holds_prompts(corpus)
-    if wanted:
-        _refuse_turns(fields, len(fields) if corpus is None else _sequence_counts(corpus).max(initial=0))
-    return wanted
+    if not wanted: return False
+    longest = len(fields) if corpus is None else _sequence_counts(corpus).max(initial=0)
+    _refuse_turns(fields, longest)
+    return True
 
 # %% ../../nbs/dls/01_running_text.ipynb #be712601
 @dataclass(frozen=True)
@@ -246,7 +248,8 @@ class TextTask:
     valid_changes: dict[str, Any]  # The options that differ in validation
     splits_at_random: bool = False
 
-def _tasks(kind: Any, parts: list[Corpus], options: dict, valid_options: dict) -> tuple[Task, Task | None]:
+def _tasks(kind: Any, parts: list[Corpus], options: dict,
+           valid_options: dict) -> tuple[Task, Task | None]:
     train = kind(parts[0], **options)
     if len(parts) == 1: return train, None
     try:

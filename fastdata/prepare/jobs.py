@@ -42,12 +42,10 @@ from fastdata.prepare.parts import (
     Agenda,
     Executor,
     PartWriter,
-
     parts_from,
     pieces_in,
     read_note,
     remove_others,
-
     write_note,
 )
 from .shards import Shard, shards_of
