@@ -1,4 +1,5 @@
 "Conversations, beside trl's SFTTrainer"
+
 import json
 import random
 from contextlib import redirect_stdout
@@ -31,15 +32,23 @@ def conversations(text):
         messages = []
         for _ in range(rng.randint(1, 4)):
             question, *answer = (next(paragraphs, None) for _ in range(rng.randint(2, 5)))
-            if answer[-1] is None: return
+            if answer[-1] is None:
+                return
             messages += [dict(role='user', content=question), dict(role='assistant', content='\n\n'.join(answer))]
         yield dict(messages=messages)
 
 
 def small_llama(tok):
-    return tf.LlamaForCausalLM(tf.LlamaConfig(
-        vocab_size=len(tok), hidden_size=128, intermediate_size=384, num_hidden_layers=4,
-        num_attention_heads=4, tie_word_embeddings=True))
+    return tf.LlamaForCausalLM(
+        tf.LlamaConfig(
+            vocab_size=len(tok),
+            hidden_size=128,
+            intermediate_size=384,
+            num_hidden_layers=4,
+            num_attention_heads=4,
+            tie_word_embeddings=True,
+        )
+    )
 
 
 def sft_trainer(text, model, tok, data, **options):
@@ -53,7 +62,8 @@ def chats(text):
     with open(path, 'w', encoding='utf-8') as file:
         for record in conversations(text):
             file.write(json.dumps(record, ensure_ascii=False) + '\n')
-            if file.tell() > 24e6: break
+            if file.tell() > 24e6:
+                break
     mb = path.stat().st_size / 1e6
     tok = tf.AutoTokenizer.from_pretrained(NAME)
     model = small_llama(tok)
@@ -83,10 +93,12 @@ def chat_training(text):
     n_tokens = 0
     for record in conversations(text):
         length = len(tok.apply_chat_template(record['messages'])['input_ids'])
-        if length > SEQ_LEN: continue  # the two sides would cut it differently
+        if length > SEQ_LEN:
+            continue  # the two sides would cut it differently
         records.append(record)
         n_tokens += length
-        if len(records) == 32: break
+        if len(records) == 32:
+            break
 
     def training(make):
         def run():
@@ -95,6 +107,7 @@ def chat_training(text):
                 start = perf_counter()
                 trainer.train()
                 return n_tokens / (perf_counter() - start)
+
         return run
 
     def ours(model):
@@ -107,11 +120,15 @@ def chat_training(text):
 
     # Each takes about as many steps: eight conversations fill three or four packed rows
     tuned = dict(gradient_checkpointing=False)
-    rates = medians({
-        'ours': training(ours),
-        'defaults': theirs(),
-        'packed': theirs(packing=True, per_device_train_batch_size=4, **tuned),
-        'grouped by length': theirs(train_sampling_strategy='group_by_length', **tuned)}, rounds=1)
+    rates = medians(
+        {
+            'ours': training(ours),
+            'defaults': theirs(),
+            'packed': theirs(packing=True, per_device_train_batch_size=4, **tuned),
+            'grouped by length': theirs(train_sampling_strategy='group_by_length', **tuned),
+        },
+        rounds=1,
+    )
     mine = rates.pop('ours')
     job = 'Real tokens in training on conversations, 4 layers of 128'
     row(job, mine, 'SFTTrainer, with its defaults', rates['defaults'], 'tokens/s', 1.5)

@@ -4566,6 +4566,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'fastdata/tokenizers/turns.py'),
                                            'fastdata.tokenizers.turns._Located.place': ( 'tokenizers/turns.html#_located.place',
                                                                                          'fastdata/tokenizers/turns.py'),
+                                           'fastdata.tokenizers.turns._abridged': ( 'tokenizers/turns.html#_abridged',
+                                                                                    'fastdata/tokenizers/turns.py'),
                                            'fastdata.tokenizers.turns._anchor': ( 'tokenizers/turns.html#_anchor',
                                                                                   'fastdata/tokenizers/turns.py'),
                                            'fastdata.tokenizers.turns._anchored': ( 'tokenizers/turns.html#_anchored',

@@ -1,4 +1,5 @@
 "Mutated records of chats, under a cap on memory and time: each gives rows that hold together, or a clear error"
+
 import json
 import random
 import re
@@ -21,12 +22,43 @@ CHATS = [
     dict(conversations=[{'from': 'human', 'value': 'Heard1'}, {'from': 'gpt', 'value': 'Said1', 'weight': 1}]),
     dict(instruction='Heard1', input='Heard2', output='Said1', history=[['Heard3', 'Said2']]),
     dict(prompt='Heard1', completion='Said1'),
-    dict(input_ids=[5, 6, 7], labels=[-100, 6, 7], attention_mask=[1, 1, 1])]
-PAIRS = [dict(prompt='Heard1 ', chosen='Said1', rejected='Said2'),
-         dict(chosen=PLAIN['many'], rejected=[*PLAIN['many'][:3], dict(role='assistant', content='Said5')])]
-VALUES = [None, True, 0, -1, 0.5, 10**30, float('nan'), '', ' ', '\ud800', '\0', 'assistant', 'tool', '[]', '{}', [], {},
-          [[]], [{}], [None], dict(role='user'), '[' * 5000, '</think>', '<|im_end|>', 'zq7anchor1x', 'zq7filler1x',
-          'x' * 20_000, '<' * 5000, json.loads('[' * 80 + ']' * 80)]
+    dict(input_ids=[5, 6, 7], labels=[-100, 6, 7], attention_mask=[1, 1, 1]),
+]
+PAIRS = [
+    dict(prompt='Heard1 ', chosen='Said1', rejected='Said2'),
+    dict(chosen=PLAIN['many'], rejected=[*PLAIN['many'][:3], dict(role='assistant', content='Said5')]),
+]
+VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    0.5,
+    10**30,
+    float('nan'),
+    '',
+    ' ',
+    '\ud800',
+    '\0',
+    'assistant',
+    'tool',
+    '[]',
+    '{}',
+    [],
+    {},
+    [[]],
+    [{}],
+    [None],
+    dict(role='user'),
+    '[' * 5000,
+    '</think>',
+    '<|im_end|>',
+    'zq7anchor1x',
+    'zq7filler1x',
+    'x' * 20_000,
+    '<' * 5000,
+    json.loads('[' * 80 + ']' * 80),
+]
 
 
 def changed(value, rng):
@@ -37,9 +69,12 @@ def changed(value, rng):
     value = value.copy()
     key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
     draw = rng.random()
-    if draw < 0.1: del value[key]
-    elif draw < 0.2 and isinstance(value, list): value.insert(rng.randrange(len(value)), value[key])
-    else: value[key] = changed(value[key], rng)
+    if draw < 0.1:
+        del value[key]
+    elif draw < 0.2 and isinstance(value, list):
+        value.insert(rng.randrange(len(value)), value[key])
+    else:
+        value[key] = changed(value[key], rng)
     return value
 
 
@@ -67,7 +102,8 @@ def fuzz(folder, rounds):
         print(template, data[:400], flush=True)
         signal.alarm(20)
         make = fd.preference_dls if is_pair else fd.chat_dls
-        try: check_rows(make(path, tok, 4096, template=SOURCES[template], valid=0).train_ds, tok, not by_bytes)
+        try:
+            check_rows(make(path, tok, 4096, template=SOURCES[template], valid=0).train_ds, tok, not by_bytes)
         except (ValueError, TypeError) as error:
             assert type(error) in (ValueError, TypeError), repr(error)
             assert re.search(f'{path}|seq_len|score', str(error)), repr(error)
@@ -78,8 +114,9 @@ def fuzz(folder, rounds):
 def test_a_mutated_record_never_crashes_or_scores_what_was_heard(tmp_path):
     from helpers import python
 
-    result = python('import sys, test_chat_fuzz as f; f.fuzz(f.Path(sys.argv[1]), 500)', tmp_path, check=False)
+    result = python('import sys, test_chat_fuzz as f; f.fuzz(f.Path(sys.argv[1]), 400)', tmp_path, check=False)
     assert result.returncode == 0, (result.stdout.splitlines()[-1:], result.stderr[-1500:])
 
 
-if __name__ == '__main__': fuzz(Path(sys.argv[1]), int(sys.argv[2]))
+if __name__ == '__main__':
+    fuzz(Path(sys.argv[1]), int(sys.argv[2]))

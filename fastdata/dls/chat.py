@@ -95,7 +95,8 @@ def _loaders(recipe: _Recipe, source: TextSource, valid: Valid, task: Any, task_
     if plan.held_out is not None: parts.append(recipe.held_out(plan.held_out, selection))
     train = task(parts[0], **task_options)
     try: validation = task(parts[1], **task_options) if len(parts) > 1 else None
-    except ValueError as error: raise ValueError(f'In the validation split: {error}. See valid=') from None
+    except ValueError as error:
+        raise ValueError(f'In the validation split: {error}. See valid=') from None
 
     reader = ChatReader(kind=recipe.kind, tok=recipe.tok, reading=recipe.reading.as_dict(),
                         chatting=recipe.chatting.as_dict(), cache=recipe.cache, task=task,
@@ -135,7 +136,8 @@ def chat_dls(
 ) -> TaskLoaders:
     "Next-token batches of conversations, in which only the assistant's turns are scored"
     options |= dict(bs=bs)
-    task_options = dict(seq_len=whole('seq_len', seq_len), overflow=choice('overflow', overflow, ChatOverflow))
+    task_options = dict(seq_len=whole('seq_len', seq_len),
+                        overflow=choice('overflow', overflow, ChatOverflow))
     if not pack: task_options['pad_to_multiple'] = pad_to_multiple
     elif pad_to_multiple != 1: raise TypeError('pad_to_multiple is for rows that are not packed')
     task = PackedDataset if pack else DocumentDataset
@@ -147,7 +149,8 @@ def preference_dls(
     source: TextSource,
     tok: ChatTok = None,
     seq_len: Annotated[int, 'The most tokens in a prompt and one answer'] = 1024,
-    bs: Annotated[int | None, 'The most pairs in a batch. With neither this nor `max_tokens`, 64.'] = None,
+    bs: Annotated[
+        int | None, 'The most pairs in a batch. With neither this nor `max_tokens`, 64.'] = None,
     *,
     valid: Valid = None,
     field: Annotated[

@@ -106,13 +106,14 @@ def _ready_row(ready: ReadyIds, tok: Tokenizer, score: Score) -> _Row:
 
 # %% ../../nbs/prepare/10_chat.ipynb #25c37990
 _RULES = 1  # Raise it whenever the same records and options come to give other ids or masks
+_USUAL = Chatting()
 _REASONING_START = 20  # the characters that are looked for, since a template may trim the rest
 
 class ChatEncoder:
     "Turns records of conversations into pieces of a corpus"
     kind = 'chat'
 
-    def __init__(self, tok: Tokenizer, chatting: Chatting = Chatting(),
+    def __init__(self, tok: Tokenizer, chatting: Chatting = _USUAL,
                  field: Field = 'messages', answered: bool = True):
         self.fields: list = Reading(field=field).fields
         self._check_fields()
@@ -149,18 +150,20 @@ class ChatEncoder:
     @cached_property
     def _template(self) -> ChatTemplate: return ChatTemplate(self.tok, self.chatting.template)
 
-    def _warn(self, fault: str) -> None:
-        if fault not in self._warned: warn(f'{self._template.name} {fault}', DataWarning)
-        self._warned.add(fault)
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned: warn(message, DataWarning, stacklevel=2)
+        self._warned.add(topic)
 
     def _check(self, conversation: Conversation, rendered: Rendered) -> None:
+        name = self._template.name
         if rendered.is_open:
-            self._warn('gives the last answer no end-of-turn token, so that answer does not teach a '
-                       'model to stop. Pass template= one that closes it.')
+            self._warn('open', f'{name} gives the last answer no end-of-turn token, so that answer '
+                               'does not teach a model to stop. Pass template= one that closes it.')
         last = conversation.messages[-1]
         for field in REASONING_FIELDS:
             if field in last and last[field].strip()[:_REASONING_START] not in rendered.text:
-                self._warn(f"leaves out the {field!r} of answers. To train on it, put it in 'content'.")
+                self._warn(field, f'{name} leaves out the {field!r} of answers. '
+                                  "To train on it, put it in 'content'.")
         if self._spec['sanitizes']:
             spelled = repr(conversation)
             for token in filter(spelled.__contains__, self.tok.specials):
@@ -169,7 +172,8 @@ class ChatEncoder:
 
     def _text(self, conversation: Conversation, is_plain: bool) -> _Text:
         if is_plain:
-            return _plain_text(conversation, self._spec['variables'].get('eos_token', ''), self.answered)
+            eos = self._spec['variables'].get('eos_token', '')
+            return _plain_text(conversation, eos, self.answered)
         messages, unscored, tools, options = conversation
         rendered = self._template(messages, tools, options, prompt=not self.answered)
         self._check(conversation, rendered)
@@ -191,9 +195,11 @@ class ChatEncoder:
         for number, record in enumerate(records):
             try: yield self._read(record)
             except (BadRecord, TemplateRefusal) as error:
+                problem = f'{place(number)}: {error}'
                 if self.chatting.unusable == 'raise':
-                    raise ValueError(f"{place(number)}: {error}. To leave such records out, pass "
-                                     "unusable='drop'") from None
+                    remedy = "To leave such records out, pass unusable='drop'"
+                    raise ValueError(f'{problem}. {remedy}') from None
+                self._warn('dropped', f'Unusable records are dropped. The first is {problem}')
                 yield []
 
     # Texts to rows
@@ -210,7 +216,8 @@ class ChatEncoder:
         return framed, [(start + len(before), len(framed)) for start, _ in turns]
 
     def _rows(self, texts: list[_Text]) -> Iterator[_Row]:
-        strings = pack(b''.join(text.data for text in texts), edges_of([len(text.data) for text in texts]))
+        spelled = [text.data for text in texts]
+        strings = pack(b''.join(spelled), edges_of(list(map(len, spelled))))
         piece = self.tok.encode_piece(strings)
         encoded = Encoded(piece.tokens, edges_of(piece.lens))
         firsts = edges_of([len(text.turns) for text in texts])
@@ -228,7 +235,7 @@ class ChatEncoder:
         [row] = rows or [_NOTHING]
         edges = sorted({0, *row.ends, len(row.ids)})
         lengths = [end - start for start, end in pairwise(edges)]
-        # A task would cut a document of one sequence anywhere, so a lone turn is followed by an empty one
+        # A task may cut a document of one sequence anywhere, so an empty one follows a lone turn
         return row, lengths if len(lengths) > 1 else [*lengths, 0]
 
     def piece(self, records: Sequence, place: Callable[[int], str] = 'Record {}'.format) -> Piece:

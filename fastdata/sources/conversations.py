@@ -19,7 +19,7 @@ from ..common.arrays import IGNORE
 class BadRecord(ValueError):
     "A record is not a conversation that can be trained on"
 
-MOST_MESSAGES = 2000  # finding the turns renders a conversation once for each
+MOST_MESSAGES = 2000  # some templates take time in the square of their number
 _DEEPEST = 50
 
 def _plain(value: Any, depth: int = 0) -> Any:
@@ -28,7 +28,8 @@ def _plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray | np.generic): value = value.tolist()
     if value is None or isinstance(value, str | int | float): return value
     if isinstance(value, list | tuple): return [_plain(item, depth + 1) for item in value]
-    if isinstance(value, dict): return {str(key): _plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, dict):
+        return {str(key): _plain(item, depth + 1) for key, item in value.items()}
     return str(value)
 
 def _typed(value: Any, kind: type, what: str) -> Any:
@@ -188,7 +189,8 @@ def _ready(record: dict) -> ReadyIds:
         labels = labels[is_real]
     scored = labels != IGNORE
     if (labels != ids)[scored].any():
-        raise BadRecord(f'each of its labels must be {IGNORE} or the id at the same place: do not shift them')
+        raise BadRecord(f'each of its labels must be {IGNORE} or the id at the same place: '
+                        'do not shift them')
     return ReadyIds(ids, scored)
 
 # %% ../../nbs/sources/20_conversations.ipynb #1ae16b4b
@@ -211,6 +213,7 @@ def _usual_fields(record: dict) -> Sequence[str]:
     for field in _LIST_FIELDS:
         if record.get(field) is not None: return [field]
     if record.get('prompt') is not None: return 'prompt', 'completion'
+    if 'role' in record: raise BadRecord('it is a single message: pass a list of conversations')
     raise BadRecord('it has none of messages, conversations, prompt and completion, instruction and '
                     f'output, or input_ids and labels, only {list(record)!s:.200}. Name the column '
                     'of messages with field=, or pass field=(prompt, completion)')
@@ -288,8 +291,8 @@ def preference_in(value: Any, fields: Sequence[str] = ('prompt', 'chosen', 'reje
     chosen, rejected = ([*prompt, *answer] for prompt, answer in
                         (_exchange(record, prompt_field, field) for field in answer_fields))
     shared = min(_shared_count(chosen, rejected), len(chosen) - 1, len(rejected) - 1)
-    if shared <= 0 or chosen[shared]['role'] != 'assistant' or rejected[shared]['role'] != 'assistant':
-        raise BadRecord('its chosen and rejected conversations must share a prompt, and part at an answer')
+    if shared <= 0 or {chosen[shared]['role'], rejected[shared]['role']} != {'assistant'}:
+        raise BadRecord('its two conversations must share a prompt, and part at an answer')
     is_plain = has_texts and isinstance(_at(record, prompt_field), str) and not record.get('system')
     return Preference(_conversation(record, chosen[:shared], chosen[shared:]),
                       _conversation(record, rejected[:shared], rejected[shared:]), is_plain)

@@ -129,7 +129,8 @@ class PreferenceDataset(Task):
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
         needed = int(self.lens[rows].max())
-        if width is not None and width < needed: raise ValueError('A pair is longer than the width asked for')
+        if width is not None and width < needed:
+            raise ValueError('A pair is longer than the width asked for')
         side = (width or needed) // 2
         stretches = self._stretches(rows, side)
         x = np.full((len(rows), 2, side), self.pad_id, np.int64)

@@ -196,7 +196,8 @@ def _unshared_ending(between: str, final: str, tag: re.Pattern) -> _Ending:
     if following is None or re.search(r'\w', between[shared:following.start()]):
         raise TemplateRefusal('it ends a turn with no token, such as EOS')
     own_ending = tag.search(final, shared)
-    return _Ending(following[0], final[own_ending.end():] if own_ending else final[len(final.rstrip()):])
+    trailer_start = own_ending.end() if own_ending else len(final.rstrip())
+    return _Ending(following[0], final[trailer_start:])
 
 def endings_of(render: Renderer, forms: Forms) -> Endings:
     "Ask a template how it ends turns"

@@ -8,7 +8,7 @@ __all__ = ['Turn', 'check_calls', 'find_turns', 'Outline', 'outline_of']
 # %% ../../nbs/tokenizers/13_turns.ipynb #57f6acec
 import re
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
 from fastdata.tokenizers.rendering import (
@@ -86,9 +86,21 @@ class Turn(NamedTuple):
     end: int
     unmatched: str = ''  # the rest of the generation prompt, which the text does not follow
 
+_LONG_HISTORY = 32
+
+def _abridged(earlier: list[Message]) -> list[Message]:
+    "Of a long history, the system's messages, the last question, and the last answer since it on"
+    if len(earlier) <= _LONG_HISTORY: return earlier
+    lasts = {message['role']: number for number, message in enumerate(earlier)}
+    if 'user' not in lasts: return earlier
+    question = lasts['user']
+    opening = takewhile(lambda message: message['role'] in ('system', 'developer'), earlier)
+    return [*opening, earlier[question], *earlier[max(question + 1, lasts.get('assistant', 0)):]]
+
 def _prompt_end(render: Renderer, earlier: list[Message], whole: _Located) -> tuple[int, str]:
     "Where the turn after the anchored messages `earlier` starts, and what is left unmatched"
     previous = len(earlier) - 1
+    earlier = _abridged(earlier)
     prompt = _located(render(earlier, prompt=True))
     supplied = prompt.text[prompt.place(previous):]
     place = whole.place(previous)
