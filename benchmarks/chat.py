@@ -7,7 +7,6 @@ from copy import deepcopy
 from functools import partial
 from io import StringIO
 from itertools import islice
-from time import perf_counter
 
 import datasets
 import transformers as tf
@@ -89,48 +88,32 @@ def chat_training(text):
     "One epoch of the same conversations, in 32 bits, with the assistant's turns scored"
     tok = tf.AutoTokenizer.from_pretrained(NAME)
     model = small_llama(tok)
-    records = []
-    n_tokens = 0
-    for record in conversations(text):
-        length = len(tok.apply_chat_template(record['messages'])['input_ids'])
-        if length > SEQ_LEN:
-            continue  # the two sides would cut it differently
-        records.append(record)
-        n_tokens += length
-        if len(records) == 32:
-            break
-
-    def training(make):
-        def run():
-            trainer = make(deepcopy(model))
-            with redirect_stdout(StringIO()):
-                start = perf_counter()
-                trainer.train()
-                return n_tokens / (perf_counter() - start)
-
-        return run
-
-    def ours(model):
-        args = tf.TrainingArguments(text.tmp / 'ours', num_train_epochs=1, **QUIET)
-        return fd.HFTrainer(model, args, fd.chat_dls(records, tok, SEQ_LEN, valid=0).train_ds)
-
-    def theirs(**options):
-        data = datasets.Dataset.from_list(records)
-        return training(lambda model: sft_trainer(text, model, tok, data, num_train_epochs=1, **options))
-
-    # Each takes about as many steps: eight conversations fill three or four packed rows
-    tuned = dict(gradient_checkpointing=False)
-    rates = medians(
-        {
-            'ours': training(ours),
-            'defaults': theirs(),
-            'packed': theirs(packing=True, per_device_train_batch_size=4, **tuned),
-            'grouped by length': theirs(train_sampling_strategy='group_by_length', **tuned),
-        },
-        rounds=1,
+    lengths = (
+        (record, len(tok.apply_chat_template(record['messages'])['input_ids'])) for record in conversations(text)
     )
-    mine = rates.pop('ours')
+    records, lengths = zip(*islice(((record, length) for record, length in lengths if length <= 512), 24))
+
+    def ours(records):
+        args = tf.TrainingArguments(text.tmp / 'ours', num_train_epochs=1, **QUIET)
+        return fd.HFTrainer(deepcopy(model), args, fd.chat_dls(records, tok, SEQ_LEN, valid=0).train_ds)
+
+    def theirs(records, **options):
+        data = datasets.Dataset.from_list(records)
+        return sft_trainer(text, deepcopy(model), tok, data, num_train_epochs=1, **options)
+
+    def rate(make):
+        with redirect_stdout(StringIO()):
+            make([records[lengths.index(min(lengths))]]).train()  # to warm up
+            return once(make(list(records)).train, sum(lengths))()
+
     job = 'Real tokens in training on conversations, 4 layers of 128'
-    row(job, mine, 'SFTTrainer, with its defaults', rates['defaults'], 'tokens/s', 1.5)
+    mine = rate(ours)
+    row(job, mine, 'SFTTrainer, with its defaults', rate(theirs), 'tokens/s', 1.5)
+    # Two packed rows hold about eight conversations, so each setting takes about as many steps
+    tuned = partial(theirs, gradient_checkpointing=False)
+    rates = {
+        'packed': rate(partial(tuned, packing=True, per_device_train_batch_size=2)),
+        'grouped by length': rate(partial(tuned, train_sampling_strategy='group_by_length')),
+    }
     best = max(rates, key=rates.get)
     row(job, mine, f'SFTTrainer at its fastest ({best})', rates[best], 'tokens/s')
