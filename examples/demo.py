@@ -1,51 +1,88 @@
-"Train a small byte-level model on a text, then one on the copy task: python examples/demo.py [TEXT]"
+"""Train a small byte-level model on a text, then another on the copy task.
+
+Usage: python examples/demo.py [TEXT]
+TEXT is a file, a folder or a glob. The default is Python's own help texts.
+"""
 import sys
-from pydoc_data.topics import topics
 
 import numpy as np
 from fastai.text.all import Callback, Learner, set_seed
 
 from fastdata import BatchDL, LMDataset, MaskedAccuracy, MixedDataset, bpc, lm_dls, twin_dls
 from fastdata.tutorials.models import TinyTransformer
+from fastdata.tutorials.texts import help_topics
 
-SEQ_LEN, BS, ROUNDS, STEPS = 64, 32, 5, 300
+SEQ_LEN = 64
+BATCH_SIZE = 32
+ROUNDS = 5
+STEPS_IN_A_ROUND = 300
+MOST_VALIDATION_TOKENS = 200_000
 
 
-def train(dls, model, metric, lr):
-    "Train for some rounds, print the validation `metric` after each, and return the last"
-    def report(cb): print(f'  round {cb.epoch + 1}: {cb.metrics[0].name} {cb.metrics[0].value:.3f}', flush=True)
-    learn = Learner(dls, model, metrics=metric, cbs=Callback(after_epoch=report))
-    with learn.no_bar(), learn.no_logging(): learn.fit_one_cycle(ROUNDS, lr)
-    return learn.recorder.values[-1][-1]
+class PrintMetric(Callback):
+    "Prints the validation metric after each round"
+    def after_epoch(self):
+        metric = self.metrics[0]
+        print(f'  round {self.epoch + 1}: {metric.name} {metric.value:.3f}', flush=True)
+
+
+def train(dls, model, metric, learning_rate):
+    "Train `model`, and return its last validation `metric`"
+    learn = Learner(dls, model, metrics=metric, cbs=PrintMetric())
+    with learn.no_bar(), learn.no_logging():
+        learn.fit_one_cycle(ROUNDS, learning_rate)
+    return learn.final_record[-1]
+
+
+def limit_rounds(dls):
+    "Make a round take as long on a gigabyte of text as on a megabyte"
+    rows = MixedDataset([dls.train_ds], weights=[1], n=STEPS_IN_A_ROUND * BATCH_SIZE)
+    dls.train = BatchDL(rows, BATCH_SIZE, shuffle=True, device=dls.device)
+
+    held_out = dls.valid_ds.corpus
+    held_out = held_out.cut(0, min(held_out.n_tokens, MOST_VALIDATION_TOKENS))
+    dls.valid = dls.valid.new(LMDataset(held_out, SEQ_LEN, allow_short=True))
+
+
+def unigram_entropy(corpus):
+    "The bits per token of a model that knows only how common each token is"
+    _, counts = np.unique(corpus.tokens, return_counts=True)
+    shares = counts / corpus.n_tokens
+    return -shares @ np.log2(shares)
 
 
 def language_model(source):
-    try: dls = lm_dls(source, seq_len=SEQ_LEN, bs=BS)
-    except (OSError, ValueError) as e: sys.exit(str(e))
+    try:
+        dls = lm_dls(source, seq_len=SEQ_LEN, bs=BATCH_SIZE)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
     print(f'Training on {dls.train_ds.corpus}\n')
     dls.show_batch(max_n=3)
+    limit_rounds(dls)
 
-    # Bound both loaders, so that the demo takes as long on a gigabyte as on a megabyte
-    held_out = dls.valid_ds.corpus
-    held_out = held_out.cut(0, min(held_out.n_tokens, 200_000))
-    dls.valid = dls.valid.new(LMDataset(held_out, SEQ_LEN, allow_short=True))
-    dls.train = BatchDL(MixedDataset([dls.train_ds], [1], n=STEPS * BS), BS, shuffle=True, device=dls.device)
-
-    shares = np.unique(held_out.tokens, return_counts=True)[1] / held_out.n_tokens
-    entropy = -shares @ np.log2(shares)
+    entropy = unigram_entropy(dls.valid_ds.corpus)
     print(f'\nUnigram entropy of the validation text: {entropy:.3f} bits per byte')
-    bits = train(dls, TinyTransformer(dls.vocab_size, SEQ_LEN, width=96), bpc, 6e-3)
-    print(f'Validation: {bits:.3f} bits per byte, {1 - bits / entropy:.0%} below the unigram entropy')
+    model = TinyTransformer(dls.vocab_size, SEQ_LEN, width=96)
+    bits = train(dls, model, bpc, learning_rate=6e-3)
+    saving = 1 - bits / entropy
+    print(f'Validation: {bits:.3f} bits per byte, {saving:.0%} below the unigram entropy')
 
 
 def copy_task():
     print('\nThe copy task\n')
-    dls = twin_dls(32, n_items=64 * 40, bs=64)
+    dls = twin_dls(seq_len=32, n_items=2560, bs=64)
     dls.show_batch(max_n=1)
-    print(f'\nAccuracy on fresh sequences: {train(dls, TinyTransformer(128, 32, layers=1), MaskedAccuracy, 1e-2):.1%}')
+    model = TinyTransformer(dls.vocab_size, seq_len=32, layers=1)
+    accuracy = train(dls, model, MaskedAccuracy, learning_rate=1e-2)
+    print(f'\nAccuracy on fresh sequences: {accuracy:.1%}')
+
+
+def main():
+    set_seed(0)
+    source = sys.argv[1] if len(sys.argv) > 1 else help_topics()
+    language_model(source)
+    copy_task()
 
 
 if __name__ == '__main__':
-    set_seed(0)
-    language_model(sys.argv[1] if sys.argv[1:] else list(dict.fromkeys(topics.values())))  # Python's own help texts
-    copy_task()
+    main()
