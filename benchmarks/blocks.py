@@ -21,8 +21,8 @@ MOST_MEGABYTES = 300
 SEQ_LEN = 1024
 BUDGET = 32768
 CHUNK = 10**6
-START = f'''
-def start(store, **options):
+FIRST_BATCH = f'''
+def first_batch(store, **options):
     dl = fastdata.lm_dls(store, {SEQ_LEN}, device='cpu', **options).train
     next(iter(dl))
     dl.state_dict()
@@ -93,14 +93,14 @@ def documents(text):
     tiny, warm_up, for_released, store = stores(text, 1000, 2 * CHUNK, N_FOR_RELEASED, N_DOCUMENTS)
     released = released_checkout(text.tmp / 'released')
     for name, options in LAYOUTS.items():
-        call = f'start({{}}, {options})'
+        call = f'first_batch({{}}, {options})'
         job = f'100 million documents, {name}'
-        ours = cost(call, store, warm_up, START)
+        ours = cost(call, store, warm_up, FIRST_BATCH)
         if released is not None:
-            theirs = cost(call, for_released, tiny, START, cwd=released)
+            theirs = cost(call, for_released, tiny, FIRST_BATCH, cwd=released)
             row(f'{job}: first batch and `state_dict`', N_DOCUMENTS / 1e6 / ours.seconds,
                 'version 0.1.0, on 10 million', N_FOR_RELEASED / 1e6 / theirs.seconds, 'Mdocs/s', 5)
-        least = cost(call, tiny, tiny, START).megabytes
+        least = cost(call, tiny, tiny, FIRST_BATCH).megabytes
         row(f'{job}: private memory', ours.megabytes, '1,000 documents', least, 'MB',
             ratio=least / ours.megabytes)
         row(f'{job}: private memory beyond that', ours.megabytes - least, 'the most allowed',
