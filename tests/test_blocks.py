@@ -271,3 +271,12 @@ def test_documents_at_follows_a_run_that_resumed_on_other_ranks():
     loader.load_state_dict(alone.state_dict())
     for x, _ in islice(loader, 3):
         assert loader.documents_at(loader.step - 1).document.tolist() == (x[:, 0] - FIRST_ID).tolist()
+
+
+def test_documents_at_means_the_epoch_of_the_last_batch_even_at_its_end():
+    loader = fd.Loader(fd.DocumentDataset(numbered(), 32), 100, shuffle=True)
+    for _ in range(2):
+        for step, (x, _) in enumerate(loader):
+            assert loader.documents_at(step).document.tolist() == (x[:, 0] - FIRST_ID).tolist()
+    loader.set_epoch(7)
+    assert loader.documents_at(0).document.tolist() == (loader.one_batch()[0][:, 0] - FIRST_ID).tolist()

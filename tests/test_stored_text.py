@@ -156,7 +156,7 @@ def test_batches_name_the_kept_columns_of_the_rows_that_pass(tmp_path, stored):
     named = []
     for loader in dls.train, dls.valid:
         for step, (inputs, _) in enumerate(loader):
-            ids = loader.documents_at(step, epoch=0)['id'].tolist()
+            ids = loader.documents_at(step)['id'].tolist()
             assert [texts[name] for name in ids] == [TOK.text(row) for row in inputs]
             named += ids
     assert sorted(named) == sorted(texts)

@@ -196,6 +196,7 @@ class Loader(Saved):
         self._drawn_seed = torch_seed() if seed is None else 0
         self._plans: Held[Plan] = Held()
         self._epochs: dict[tuple, Epoch] = {}  # only the latest
+        self._begun: Position | None = None  # where the pass that served the last batch began
         follows_task = self.training is None and dataset.seed is not None
         self.position = Position(whole_or_none('seed', seed, 0), dataset.epoch if follows_task else 0)
         self._check()
@@ -363,6 +364,7 @@ class Loader(Saved):
             else:
                 reached = Position(begun.seed, begun.epoch + 1 if self.training else begun.epoch)
             self.position = reached
+            self._begun = begun
             try:
                 yield on_device(batch, self.device)
             except GeneratorExit:
@@ -379,6 +381,7 @@ class Loader(Saved):
         "Make `epoch` the next one. Naming the epoch of a state just loaded keeps its position."
         first = self.position.first if whole('epoch', epoch, 0) == self.epoch else 0
         self.position = Position(self.position.seed, int(epoch), first, done=first)
+        self._begun = None
 
     @property
     def sampler(self) -> Self | None:
@@ -403,12 +406,13 @@ class Loader(Saved):
         return batches.order(0, batches.plan.n_units)
 
     def _share_at(self, step: int, epoch: int | None) -> tuple[Share, Draws]:
-        epoch = self.epoch if epoch is None else whole('epoch', epoch, 0)
+        latest = self._begun or self.position
+        epoch = latest.epoch if epoch is None else whole('epoch', epoch, 0)
         batches = self.batches_of(epoch)
         starts = batches.plan.steps()
         if whole('step', step, 0) >= len(starts):
             raise IndexError(f'There is no step {step}: epoch {epoch} has {len(starts):,}')
-        resumed = batches.plan.steps(self.position.first if epoch == self.epoch else 0)
+        resumed = batches.plan.steps(latest.first if epoch == latest.epoch else 0)
         n_before = len(starts) - len(resumed)  # on other ranks, they may have ended within a step
         start = starts[step] if step < n_before else resumed[step - n_before]
         return batches.plan.share(batches.order, start, batches.rank), batches.draws
@@ -421,7 +425,7 @@ class Loader(Saved):
     def documents_at(
         self,
         step: int,  # Counted from 0 within the epoch
-        epoch: int | None = None,  # The default is the loader's `epoch`
+        epoch: int | None = None,  # The default is that of the last batch served, or just set
     ) -> pd.DataFrame:
         "A line for each document in each row of this rank's batch at `step`. Filler has none."
         share, draws = self._share_at(step, epoch)
@@ -468,6 +472,7 @@ class Loader(Saved):
     def _planning_as(self, state: dict[str, Any]) -> Self:
         "A copy at the start of the epoch of `state`, which plans it as the run that saved it did"
         other = copy(self)
+        other._begun = None
         block_size = whole('block_size', state.get('block_size', NO_LIMIT))
         if block_size != self._block_size:
             other.dataset = self.dataset.with_block_size(block_size)
