@@ -135,7 +135,7 @@ def _parsed_manifest(values: dict) -> Manifest:
         raise ValueError(f"it has {len(values['parts']):,} parts, and may have 1 to {MAX_PARTS:,}")
     parts = [_parsed_part(part) for part in values['parts']]
     if len({part.name for part in parts}) < len(parts): raise ValueError('it lists a part twice')
-    return Manifest(**{name: values[name] for name in Manifest._fields} | dict(parts=parts))
+    return Manifest(parts, values['tokenizer'], values['about'], values['key'], values['digest'])
 
 def read_manifest(folder: Location, service: Service | None = None) -> Manifest | None:
     "The manifest of `folder`, or None if it has none of ours"

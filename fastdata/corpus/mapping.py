@@ -32,7 +32,9 @@ def mapped(path: str | os.PathLike) -> Mapped:
     "Map the file at `path`, read-only"
     try:
         with pa.memory_map(os.fspath(path)) as file:
-            data = np.frombuffer(file.read_buffer(), np.uint8)
+            first_byte = file.read_buffer(1)  # Arrow has the disk fetch whatever it is asked for
+            whole = pa.foreign_buffer(first_byte.address, file.size(), base=first_byte)
+            data = np.frombuffer(whole, np.uint8) if file.size() else np.empty(0, np.uint8)
             return Mapped(frozen(data), os.fstat(file.fileno()))
     except OSError as error:
         if not os.path.isfile(path): raise FileNotFoundError(f'There is no file {path}') from error

@@ -25,7 +25,7 @@ __all__ = ['Chain', 'Stream', 'digest_of']
 @kernel
 def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarray,
             starts: np.ndarray, lengths: np.ndarray, places: np.ndarray,
-            room: int) -> list[tuple[int, int, int, int]]:
+            room: int) -> list[tuple]:
     "The stretches, cut to lie each in one array: which array, where in it, how long, and to where"
     if not len(starts) == len(lengths) == len(places):
         raise ValueError('starts, lengths and places must be equally long')
@@ -103,7 +103,7 @@ class Chain:
 
     def view(self, start: int, stop: int) -> np.ndarray | None:
         "The items from `start` to `stop` without a copy, if they lie in one array in memory"
-        number = self.edges.searchsorted(start, 'right') - 1
+        number = int(self.edges.searchsorted(start, 'right')) - 1
         if number >= len(self.arrays) or stop > self.edges[number + 1]: return None
         array = self.arrays[number]
         if isinstance(array, RemoteArray) or array.dtype != self.dtype: return None
