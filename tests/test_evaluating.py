@@ -23,7 +23,7 @@ from fastai.text.all import (
 from helpers import TOK, Bag, everything, sentences, tagged
 from seqeval.metrics import f1_score
 from sklearn.metrics import classification_report, confusion_matrix
-from test_labels import Counts
+from test_labels import Counts, table
 from test_learner import LOADERS, quiet
 
 import fastdata as fd
@@ -187,6 +187,32 @@ def test_each_of_fastais_metrics_is_what_it_would_be_on_the_words_alone(name):
     alone.reset()
     alone.accumulate(SimpleNamespace(pred=pred, y=y, yb=(y,), to_detach=to_detach))
     assert learn.validate()[1] == pytest.approx(float(alone.value), abs=1e-5)
+
+
+FOR_SEVERAL = ('APScoreMulti F1ScoreMulti HammingLossMulti JaccardMulti PrecisionMulti RecallMulti '
+               'RocAucMulti').split()
+FOR_SCORES = 'ExplainedVariance R2Score PearsonCorrCoef SpearmanCorrCoef'.split()
+
+
+@pytest.mark.parametrize('regression', [False, True])
+def test_metrics_for_several_labels_and_for_scores_are_those_of_one_large_batch(regression):
+    def made():
+        if not regression:
+            return [metrics.accuracy_multi, metrics.FBetaMulti(2),
+                    *(getattr(metrics, name)() for name in FOR_SEVERAL)]
+        return [metrics.mse, metrics.mae, metrics.msle, metrics.rmse, metrics.exp_rmspe,
+                *(getattr(metrics, name)() for name in FOR_SCORES)]
+
+    dls = fd.classification_dls(table(), label='cat' if regression else ('cat', 'dog'),
+                                regression=regression, valid=0.5, bs=7)
+    learn = quiet(Learner(dls, Counts(dls), metrics=made()))
+    found = learn.validate()[1:]
+    x, mask, y = everything(dls.valid_ds)
+    batch = SimpleNamespace(pred=learn.model(x, mask).detach(), y=y, yb=(y,), to_detach=to_detach)
+    for value, alone in zip(found, map(mk_metric, made()), strict=True):
+        alone.reset()
+        alone.accumulate(batch)
+        assert value == pytest.approx(float(alone.value), abs=1e-5), alone.name
 
 
 def test_metrics_of_the_loss_and_of_the_foreground_go_by_words_too():

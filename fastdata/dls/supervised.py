@@ -183,7 +183,8 @@ def classification_dls(
     is_corpus = isinstance(source, Corpus) or is_store(source)
     columns = None if is_corpus else label_columns(label, source, reading)
     corpus = None
-    if has_tokens(source) or not isinstance(label, str | int) and columns is None:
+    labels_are_given = columns is None and not isinstance(label, str | int)
+    if has_tokens(source) or labels_are_given:
         corpus = ready_corpus(source, None if tok is None else as_tokenizer(tok), reading)
     if corpus is not None:
         if len(reading.fields) > 1:

@@ -26,10 +26,11 @@ from ..tokenizers.protocol import Tokenizer
 def pair_template(tok: Tokenizer | None) -> Template:
     "How `tok` frames two texts"
     if tok is None: raise ValueError('Text pairs need a tokenizer, which says what parts them')
-    before, after = tok.prefix_ids, tok.suffix_ids
+    before = tok.prefix_ids
+    after = tok.suffix_ids
     single = tok.framing.single
-    if tok.framing.pair is not None and (before, after) in (((), ()), (single.before, single.after)):
-        return tok.framing.pair
+    has_other_ends = bool(before or after) and (before, after) != (single.before, single.after)
+    if tok.framing.pair is not None and not has_other_ends: return tok.framing.pair
     separator = tok.end_id if tok.sep_token_id is None else tok.sep_token_id
     if separator is None: raise ValueError(f'{tok} has no SEP or EOS to put between two texts')
     return Template(before, (separator,), after, before_types=(0,) * len(before), between_types=(0,),
