@@ -15,13 +15,17 @@ from xxhash import xxh3_64
 from ..common.arrays import edges_of, frozen
 from ..common.kernels import kernel
 from .bounds import Bounds, Spans
-from .mapping import address_of, expect, last_up_to, pointer
+from .mapping import address_of, expect, last_up_to, pointer, prefetch
 from .remote import Array, RemoteArray, fetched
 
 # %% auto #0
 __all__ = ['Chain', 'Stream', 'digest_of']
 
 # %% ../../nbs/corpus/12_stream.ipynb #64d14f33
+_STRETCHES_AHEAD = 4
+_BYTES_AHEAD = 1024  # of each: the processor follows a longer one by itself
+_CACHE_LINE = 64
+
 @kernel
 def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarray,
             starts: np.ndarray, lengths: np.ndarray, places: np.ndarray,
@@ -60,7 +64,11 @@ def _copy_stretches(run_edges: np.ndarray, run_places: np.ndarray, array_edges: 
                     addresses: np.ndarray, like: np.ndarray, starts: np.ndarray,
                     lengths: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     found = _locate(run_edges, run_places, array_edges, starts, lengths, places, len(out))
-    for array, start, count, place in found:
+    for k, (array, start, count, place) in enumerate(found):
+        if k + _STRETCHES_AHEAD < len(found):
+            next_array, next_start, next_count, _ = found[k + _STRETCHES_AHEAD]
+            for offset in range(0, min(next_count * like.itemsize, _BYTES_AHEAD), _CACHE_LINE):
+                prefetch(addresses[next_array] + next_start * like.itemsize + offset)
         source = carray(pointer(addresses[array] + start * like.itemsize), count, like.dtype)
         target = np.uint64(place)
         for i in range(np.uint64(count)):  # unsigned, which lets the copy be vectorised
