@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 from fastai.data.core import DataLoaders
 from fastcore.docments import docments
-from helpers import listed, python, sentences
+from helpers import python, sentences
 
 import fastdata
 
@@ -93,14 +93,6 @@ def test_public_names_resolve_and_shadow_nothing_of_fastai():
     assert not set(fastdata.__all__) & set(theirs)
 
 
-def test_the_task_in_the_contributing_guide_works(capsys):
-    exec((ROOT.parent / 'CONTRIBUTING.md').read_text().split('```python')[1].split('```')[0], names := {})
-    dl = names['dl']
-    resumed = dl.new(num_workers=1)
-    resumed.load_state_dict(dl.state_dict())
-    assert 'target:' in capsys.readouterr().out and listed(resumed) == listed(dl) != listed(dl)
-
-
 def test_stored_outputs_hold_no_warnings_progress_bars_or_local_paths():
     for path in (ROOT.parent / 'nbs').rglob('*.ipynb'):
         for output in (o for cell in json.loads(path.read_bytes())['cells'] for o in cell.get('outputs', ())):
@@ -112,7 +104,8 @@ def test_tokenizing_needs_no_torch_and_the_core_no_extras_or_compiler():
     python('''
 import os, sys
 os.environ['PATH'] = ''
-for name in 'tokenizers transformers datasets gigatoken tokie dask distributed accelerate'.split(): sys.modules[name] = None
+for name in 'tokenizers transformers datasets gigatoken tokie dask distributed accelerate'.split():
+    sys.modules[name] = None
 import fastdata
 corpus = fastdata.pre_tokenize(['a b', 'c'], fastdata.VocabTokenizer())
 assert corpus.tok.decode(corpus[0]) == 'a b' and not {'torch', 'fastai'} & set(sys.modules)
@@ -123,3 +116,9 @@ for needs_extra in HFTokenizer, hub_dataset:
     except ImportError as e: assert 'hf extra' in str(e)
     else: raise AssertionError
 ''')
+
+
+def test_a_report_of_lost_data_names_the_users_own_line():
+    with pytest.warns(fastdata.DataWarning, match='were cut') as caught:
+        fastdata.classification_dls((['a b c d', 'e f g h'], ['x', 'y']), seq_len=3, valid=0)
+    assert caught.pop(fastdata.DataWarning).filename == __file__

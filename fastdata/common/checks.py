@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from inspect import currentframe
 from numbers import Integral, Real
 from operator import index
 from types import ModuleType
@@ -74,6 +75,17 @@ def _wording(what: str, count: int, lost_tokens: int) -> str:
     losing = f', losing {lost_tokens:,} tokens' if lost_tokens else ''
     return f'{count:,} {what}{losing}'
 
+def _level_of_caller() -> int:
+    "The `stacklevel` at which a warning names the line that called into this package"
+    level = 0
+    frame = currentframe()
+    while frame is not None:
+        package = frame.f_globals.get('__name__', '').partition('.')[0]
+        if package not in ('fastdata', 'contextlib'): break
+        level += 1
+        frame = frame.f_back
+    return level
+
 def reports_held_back() -> list[str]:
     "What `reported_once` has been given so far"
     return [_wording(what, *totals) for what, totals in (_totals.get() or {}).items()]
@@ -82,7 +94,7 @@ def report(count: int, what: str, lost_tokens: int = 0) -> int:
     "Warn that `count` of `what` happened, unless it is 0, and return it"
     totals = _totals.get()
     if count and totals is None:
-        warn(_wording(what, count, lost_tokens), DataWarning, stacklevel=3)
+        warn(_wording(what, count, lost_tokens), DataWarning, stacklevel=_level_of_caller())
     elif count and totals is not None:
         count_so_far, tokens_so_far = totals.get(what, (0, 0))
         totals[what] = count_so_far + int(count), tokens_so_far + int(lost_tokens)
