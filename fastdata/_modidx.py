@@ -37,6 +37,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'fastdata.common.checks': { 'fastdata.common.checks.DataWarning': ( 'common/checks.html#datawarning',
                                                                                 'fastdata/common/checks.py'),
                                         'fastdata.common.checks._added_to': ('common/checks.html#_added_to', 'fastdata/common/checks.py'),
+                                        'fastdata.common.checks._level_of_caller': ( 'common/checks.html#_level_of_caller',
+                                                                                     'fastdata/common/checks.py'),
                                         'fastdata.common.checks._values_of': ('common/checks.html#_values_of', 'fastdata/common/checks.py'),
                                         'fastdata.common.checks._wording': ('common/checks.html#_wording', 'fastdata/common/checks.py'),
                                         'fastdata.common.checks.already_reported': ( 'common/checks.html#already_reported',
