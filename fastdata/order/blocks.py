@@ -7,7 +7,7 @@ __all__ = ['BLOCK_SIZE', 'Lens', 'Value', 'Blocks', 'chunks', 'Lookup', 'applied
            'Part', 'parts_of', 'assembled', 'Held']
 
 # %% ../../nbs/order/01_blocks.ipynb #ae8d4f32
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
@@ -176,12 +176,14 @@ def parts_of(rows: np.ndarray, edges: np.ndarray | None) -> list[Part]:
     return parts
 
 def assembled(places: Sequence[np.ndarray],
-              built: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
-    "One batch, from the arrays that were `built` for each of its parts, and their rows' `places`"
-    if len(built) == 1 and (np.diff(places[0]) == 1).all(): return built[0]
+              built: Iterable[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
+    "One batch, from the arrays `built` for each of its parts, and their rows' rising `places`"
     n_rows = sum(map(len, places))
-    batch = tuple([np.empty((n_rows, *array.shape[1:]), array.dtype) for array in built[0]])
+    batch: tuple[np.ndarray, ...] = ()
     for own_places, arrays in zip(places, built):
+        if len(own_places) == n_rows: return arrays
+        if not batch:
+            batch = tuple([np.empty((n_rows, *array.shape[1:]), array.dtype) for array in arrays])
         for whole, array in zip(batch, arrays):
             whole[own_places] = array
     return batch

@@ -38,7 +38,7 @@ def _groups(schedule: Schedule, sizes: np.ndarray, shuffles: np.ndarray, places:
     and for each group its end in that order, its source, and the fields of its `Draws`."""
     sources, passes, rows = mixed_rows(schedule, sizes, shuffles, places, seed)
     group_of = passes * len(sizes) + sources
-    order = np.argsort(group_of)
+    order = np.argsort(group_of, kind='mergesort')  # which is stable
     groups = np.empty((len(places), 5), np.int64)
     n_groups = 0
     for end, i in enumerate(order, 1):
@@ -187,7 +187,7 @@ class MixedDataset(Task):
         elif width is None:
             width = max(longest(cast(Lens, group.task.lens)[group.rows]) for group in groups)
         return assembled([group.places for group in groups],
-                         [group.task.arrays(group.rows, group.draws, width) for group in groups])
+                         (group.task.arrays(group.rows, group.draws, width) for group in groups))
 
     def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
         tables = []
