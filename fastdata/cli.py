@@ -232,7 +232,8 @@ def _parser() -> ArgumentParser:
     return parser
 
 # %% ../nbs/20_cli.ipynb #21b3a046
-_ADVICE = re.compile(r"""\b(source|field|format|header|quoted|splits|nulls|encoding|dtype|unusable)"""
+_FILTER = re.compile(r"""where=pc\.(field\('[^']*'\) == ('[^']*'|[\w.]*\w))""")
+_ADVICE = re.compile(r'\b(source|field|format|header|quoted|splits|nulls|encoding|dtype|unusable|keep)'
                      r"""=('[^']*'|\[[^]]*]|\([^)]*\)|\w+)(,(?= \w+=))?""")
 _SWITCHES = {'quoted=False': '--unquoted', 'quoted=True': '--quoted', 'splits=False': '--no-splits'}
 
@@ -247,7 +248,7 @@ def _as_flag(advice: re.Match) -> str:
     return ' '.join(flag + ('...' if item is ... else shlex.quote(str(item))) for item in values)
 
 def _say(message: object) -> None:
-    one_line = ' '.join(str(message).split())
+    one_line = _FILTER.sub(r'--where "\1"', ' '.join(str(message).split()))
     print('fastdata:', _ADVICE.sub(_as_flag, one_line), file=sys.stderr)
 
 # %% ../nbs/20_cli.ipynb #d254df4a

@@ -20,6 +20,8 @@ from .encoders import TextEncoder
 from .jobs import Job
 from .pipeline import tokenize_source
 from ..sources.core import Reading, Source, TextSource
+from ..sources.marks import of_one_split
+from ..sources.selection import Selection
 from ..sources.tables import find_column
 from ..tokenizers.bytes import ByteTextTokenizer
 from ..tokenizers.subwords import TokenizerLike, as_tokenizer
@@ -53,7 +55,7 @@ def convert_data_to_seq_length(
     return pd.DataFrame(_columns(_chunks(column.corpus, seq_length), column.is_lm), copy=False)
 
 # %% ../../nbs/prepare/05_frames.ipynb #39a836a0
-@declares(Reading)
+@declares(Selection, Reading)
 def read_and_prepare_data(
     data_path: TextSource,
     seq_length: Annotated[int, '0 for a row per line, or else the tokens in each chunk'] = 0,
@@ -64,15 +66,21 @@ def read_and_prepare_data(
 ) -> pd.DataFrame:
     "Tokenize a file into `tokenized`, `lens` and `lens_cum_sum`, after `text` if a row is a line"
     tokenizer = as_tokenizer(ByteTextTokenizer(add_bos=True, add_eos=True) if tok is None else tok)
-    source = Source(data_path, Reading(**options))
+    selection = Selection.among(options)
+    source = of_one_split(Source(data_path, Reading.among(options), selection=selection))
     columns = {}
     if whole('seq_length', seq_length, 0):
+        if selection.kept:
+            raise ValueError('Chunks run across rows, so keep= cannot go with a seq_length')
         corpus = _chunks(tokenize_source(source, tokenizer, progress=False), seq_length)
     elif source.unit == 'bytes':
         raise ValueError("unit='bytes' has no lines of text: give a seq_length")
     else:
         texts = list(source.texts())
         corpus = Job(source, TextEncoder.of(source, tokenizer), texts).in_memory()
+        if selection.kept:
+            document_of_row = np.repeat(np.arange(corpus.n_docs), np.diff(corpus.docs))
+            columns = dict(corpus.meta.iloc[document_of_row].reset_index(drop=True))
         columns['text'] = pd.array(pa.chunked_array([part.strings for part in texts]), dtype='str')
     columns |= _columns(corpus, tokenizer.is_lm)
     columns['lens_cum_sum'] = corpus.offsets[1:].copy()

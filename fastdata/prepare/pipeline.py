@@ -20,8 +20,8 @@ from .encoders import Encoder, RecordEncoder, TextEncoder
 from .jobs import Job, rereadable_blocks
 from .parts import Executor
 from ..sources.core import Field, Reading, Source, TextSource
+from ..sources.marks import of_one_split
 from ..sources.selection import Selection
-from ..sources.validation import report_marked_rows
 from ..tokenizers.protocol import Tokenizer
 from ..tokenizers.subwords import TokenizerLike, as_tokenizer
 
@@ -118,6 +118,6 @@ def pre_tokenize(
     if chat: encoder = _chat_encoder(as_tokenizer(tok), reading, chatting)
     elif chatting.changed(): raise TypeError(f'{next(iter(chatting.changed()))} is for chat=True')
     else: readable, encoder = suited(readable, as_tokenizer(tok))
-    if out is not None and readable.selection.where is None: report_marked_rows(readable)
+    readable = of_one_split(readable, encoder.blocks)
     with _executor_for(executor, workers) as pool:
         return encode_source(readable, encoder, out, pool, overwrite, progress, part_size)

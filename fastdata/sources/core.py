@@ -362,6 +362,11 @@ class Source:
         if layout is None or not all(matches(layout.names, name) for name in wanted): return None
         return layout
 
+    def any_layout(self, file: TextFile) -> Layout | None:
+        "That of a delimited file, even if it lacks the fields, as a table of prompts may"
+        header = 1 if self.reading.header is None else self.reading.header
+        return self._layout(file, None) or find_layout(file, [], self.reading.quoted, header)
+
     def _blocks_of_file(self, file: TextFile, names: list, wanted: _Wanted | None,
                         label: Column | None) -> Iterator[list]:
         "Blocks of the columns `names`. With nothing `wanted`, they may hold anything."
@@ -376,7 +381,8 @@ class Source:
             needed = wanted.others + (wanted.texts if self.reading.nulls == 'raise' else [])
             nullable = [name not in needed or self.selection.where is not None for name in names]
             return json_columns(file, names, len(set(wanted.texts)), nullable)
-        layout = self._layout(file, label)
+        needs_fields = label is not None or (wanted is not None and wanted.texts)
+        layout = self._layout(file, label) if needs_fields else self.any_layout(file)
         if layout is not None: return csv_columns(file, names, layout)
         if file.is_blank: return iter(())  # as a part that Spark wrote may be
         listed = ' and '.join(repr(name) for name in [*self.fields, label] if name is not None)
@@ -391,7 +397,7 @@ class Source:
             yield block
 
     def _tables(self, wanted: _Wanted, label: Column | None) -> Iterator[_Table]:
-        is_filtered = self.selection.where is not None
+        is_filtered = self.selection.tests_rows
 
         def names_among(known: list) -> list:
             return list(dict.fromkeys(chain(*wanted, self.selection.tested_among(known))))
@@ -480,7 +486,7 @@ class Source:
         if not file.repeatable: return []
         if kind == 'parquet': return parquet_names(file)
         if kind == 'jsonl': return column_names(list(islice(json_records(file.whole()), n_records)))
-        layout = self._layout(file, None)
+        layout = self.any_layout(file)
         return layout.names if layout else []
 
 # %% ../../nbs/sources/07_core.ipynb #d5aa8e89

@@ -17,6 +17,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ..common.split_names import SPLIT_WORD, plain_role, roles_among
 
 from ..common.arrays import is_tensor
 from ..common.checks import already_reported, report
@@ -42,7 +43,7 @@ from fastdata.sources.core import (
 from .examples import Examples, ExampleSplits, origin_of
 from .files import FORMATS, TextFile, aligned_lines, in_step, suffix_of
 from .paths import FileList, find_files, is_file, is_path, is_raw, name_of
-from .splits import SPLIT_WORD, plain_role, roles_among, settled
+from .splits import settled
 from .tables import Column, class_names, is_frame, matches, named
 from .tagged import as_sentences
 from fastdata.sources.validation import (

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from ..common.split_names import SPLIT_WORD, SPLIT_WORDS
 
 from ..common.checks import report, whole_or_none
 from ..common.strings import as_strings
@@ -31,7 +32,7 @@ from fastdata.sources.paths import (
     is_raw,
     name_of,
 )
-from .splits import SPLIT_WORD, SPLIT_WORDS, split_files, without
+from .splits import split_files, without
 from .tables import is_array
 from fastdata.sources.validation import (
     Rows,

@@ -13,10 +13,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from glob import glob, has_magic, iglob
-from os.path import abspath, commonprefix, dirname, expanduser, isdir, islink, realpath
+from os.path import abspath, dirname, expanduser, isdir, islink, realpath
 from typing import Any
 
 from fastcore.foundation import L
+from ..common.split_names import Listing, shared_root
 
 from ..common.checks import report
 from fastdata.common.store_paths import (
@@ -39,23 +40,14 @@ from fastdata.sources.files import (
 
 # %% ../../nbs/sources/01_paths.ipynb #49416a81
 @dataclass(frozen=True)
-class FileList:
-    "The files that a source names. Their paths are absolute, and `/` parts the folders."
-    files: list[str]
-    root: str  # The folder under which the user left the choice of files to us
-    name: str  # What messages call it
-    typed: Sequence[str] = ()  # The paths, folders and globs that the user gave
-    is_folder: bool = False  # Whether that was just `root`
+class FileList(Listing):
+    "The files that a source names"
     stores: bool = False  # Whether `files` are tokens already, as `Corpus.open` takes them
     settled: bool = False  # Whether the rule for splits has been applied
 
     def only(self, files: list[str]) -> 'FileList':
         "The same source, with just these `files`"
         return replace(self, files=files)
-
-    def steps(self, file: str) -> list[str]:
-        "The folders from `root` down to `file`, and then its name"
-        return file[len(self.root):].lstrip('/').split('/')
 
 def name_of(path: str) -> str:
     "The last part of `path`"
@@ -167,8 +159,7 @@ def _expanded(path: str) -> FileList:
     found.sort(key=lambda file: file.replace('/', '\0'))  # folder by folder
     of_stores = _store_files(found)
     if found == [path] and not of_stores: return replace(alone, stores=_are_bare_tokens(found))
-    root = path if names_folder else dirname(path)
-    while not names_folder and has_magic(root): root = dirname(root)
+    root = path if names_folder else shared_root([path], found)
     texts = [file for file in found if file not in of_stores]
     data = [file for file in texts if not _is_about_data(file)]
     listed = FileList(data, root, path, [path], names_folder)
@@ -224,8 +215,7 @@ def _joined(parts: list[FileList]) -> FileList:
     files = [file for part in parts for file in part.files]
     data = [file for file in files if not _is_about_data(file)] or files
     report(len(files) - len(data), f'READMEs, licences or the like in {name} were left out')
-    return FileList(data, dirname(commonprefix([f'{dirname(path)}/' for path in typed])), name,
-                    typed, stores=parts[0].stores)
+    return FileList(data, shared_root(typed, data), name, typed, stores=parts[0].stores)
 
 def find_files(source: Any) -> FileList | None:
     "The files that `source` names, or None if it is not a path or paths"

@@ -108,9 +108,14 @@ class Selection(Options):
         return [self.keep] if isinstance(self.keep, str) else list(dict.fromkeys(self.keep))
 
     @property
+    def tests_rows(self) -> bool:
+        "Whether `rows` may need columns besides those that are read anyway"
+        return self.where is not None
+
+    @property
     def is_everything(self) -> bool:
         "Whether all rows are read, and no other column"
-        return not self.kept and self.where is None
+        return not self.kept and not self.tests_rows
 
     def changed(self) -> dict:
         "The options that are not at their defaults. An expression cannot be compared with `!=`."

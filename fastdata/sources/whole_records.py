@@ -19,7 +19,7 @@ import pyarrow as pa
 from ..common.checks import need
 from ..common.strings import as_arrow
 from .core import Source, rows_of_strings
-from .delimited import csv_columns, find_layout
+from .delimited import csv_columns
 from .files import TextFile
 from fastdata.sources.records import (
     block_records,
@@ -143,9 +143,8 @@ def _file_records(source: Source, file: TextFile) -> Iterator[Records]:
         name = file.path + (' (after its first parts)' if file.start else '')
         return _numbered(_zipped(names, parquet_columns(file, names)), name)
     if file.is_blank: return iter(())
-    header = 1 if reading.header is None else reading.header
-    layout = find_layout(file, [], reading.quoted, header)
-    if layout is None: raise ValueError(f'{file.path} has no rows from line {header} on')
+    layout = source.any_layout(file)
+    if layout is None: raise ValueError(f'{file.path} has no rows from line {reading.header or 1} on')
     blocks = csv_columns(file, range(len(layout.names)), layout)
     return _numbered(_zipped(layout.names, blocks), file.path)
 
