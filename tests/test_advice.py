@@ -14,7 +14,6 @@ import pytest
 import fastdata as fd
 from fastdata.sources.core import Reading, Source
 from fastdata.sources.selection import Selection
-from fastdata.sources.validation import report_marked_rows
 from fastdata.sources.whole_records import records_of
 
 BYTES = fd.ByteTextTokenizer()
@@ -205,7 +204,8 @@ def test_no_error_of_the_readers_offers_a_call_that_is_not_tried_here(tmp_path_f
             for read, source, options, _ in (each.values for each in CASES)]
     said += [say(tmp_path_factory.mktemp('case')) for say in (no_rows_chosen, a_lookalike)]
     said.append(marked_rows())
-    for path in Path(fd.__file__).with_name('sources').glob('*.py'):
+    package = Path(fd.__file__).parent
+    for path in [*package.glob('sources/*.py'), package / 'common/split_names.py']:
         if path.name == 'conversations.py': continue  # its advice is followed in the tests of chats
         for node in ast.walk(ast.parse(path.read_text(encoding='utf-8'))):
             if isinstance(node, ast.Constant) and re.search(r'pass (\w+=|$)', str(node.value)):
@@ -241,9 +241,8 @@ def test_the_warning_about_a_lookalike_can_be_answered(tmp_path):
 
 
 def marked_rows():
-    with pytest.warns(fd.DataWarning) as caught:
-        report_marked_rows(Source(MARKED.assign(is_valid=[0, 0, 1])))
-    return str(caught[0].message)
+    "Its advice is followed in the tests of splits, and of the command line"
+    return refusal(texts, MARKED.assign(is_valid=[0, 0, 1]), {})
 
 
 def test_a_whole_data_set_as_valid(tmp_path):

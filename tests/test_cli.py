@@ -95,7 +95,10 @@ def test_the_installed_command(tmp_path, args, status, text):
 
 @pytest.mark.parametrize(('files', 'n_rows'), [
     ({'train.txt': 'a\n', 'test.txt': 'b\n'}, [1, 2]), ({'part-0': '{"text": "a"}\n'}, [1, 1]),
-    ({'a.tsv': 'id\ttext\n1\t"a\n2\tb"\n'}, [2, 1]), ({'a.csv': '1,"Hi" there\n2,no\n'}, [2])])
+    ({'a.tsv': 'id\ttext\n1\t"a\n2\tb"\n'}, [2, 1]), ({'a.csv': '1,"Hi" there\n2,no\n'}, [2]),
+    ({'a.csv': 'text,is_valid\na,False\nb,True\n'}, [1, 2, 2]),
+    ({'a.jsonl': '{"text": "a", "is_valid": false}\n{"text": "b", "is_valid": true}\n'}, [1, 2, 2]),
+    ({'a.csv': 'text,split\na,dev\nb,train\nc,train\n'}, [2, 3, 3])])
 def test_advice_is_given_as_flags_that_work(tmp_path, capsys, files, n_rows):
     for name, text in files.items(): (tmp_path / name).write_text(text)
     sources = [str(tmp_path / name) for name in files]

@@ -17,7 +17,7 @@ import fastdata as fd
 from fastdata.sources import files, records, texts
 from fastdata.sources.core import Reading, Source
 from fastdata.sources.selection import Selection, joined_columns
-from fastdata.sources.validation import plan_splits, report_marked_rows
+from fastdata.sources.validation import plan_splits
 from fastdata.sources.whole_records import records_of
 
 KINDS = ['jsonl', 'json', 'parquet', 'frame', 'arrow', 'hub', 'streamed', 'list', 'generator',
@@ -156,15 +156,6 @@ def test_marks_and_splitters_count_the_rows_that_pass():
         plan = plan_splits(df, valid, selection=Selection(where=pc.field('n') == 1))
         train, held_out = plan.rows(pa.array(list('bcd')), 0, 3)
         assert (train.tolist(), held_out.tolist()) == ([0, 2], [1])
-
-
-@pytest.mark.filterwarnings('error::fastdata.DataWarning')
-def test_held_out_rows_on_their_way_into_a_store_are_pointed_out():
-    df = pd.DataFrame({'text': list('abc'), 'split': ['train', 'dev', 'test']})
-    with pytest.warns(fd.DataWarning, match="2 rows that the column 'split' holds out"):
-        report_marked_rows(Source(df))
-    report_marked_rows(Source(df, selection=Selection(where=pc.field('split') == 'train')))
-    report_marked_rows(Source(df, Reading(splits=False)))
 
 
 # Whole records

@@ -1,11 +1,15 @@
 "What is held out is never trained on, and what is trained on is what the user meant"
 import gzip
+import re
+from concurrent.futures import Executor, Future
+from copy import deepcopy
 
 import datasets
 import fsspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import torch
 from fastai.data.transforms import (
@@ -503,3 +507,120 @@ def test_the_rule_holds_for_files_of_bare_tokens(tmp_path, ext):
     dls = fd.lm_dls(tmp_path, 4, bs=2)
     assert [{token for _, y in dl for token in y[y >= 0].tolist()}
             for dl in dls.loaders] == [{0}, {1}]
+
+
+def test_a_list_of_globs_follows_the_rule_in_the_folders_that_they_match(tmp_path):
+    write(tmp_path, '.txt', A='train/a', B='valid/a', C='test/b')
+    assert words_in('.txt', [f'{tmp_path}/*/a.txt', f'{tmp_path}/*/b.txt']) == [{'A'}, {'B'}]
+
+
+# Tables with held-out rows, on their way to being tokens
+
+SPLIT_TABLE = pd.DataFrame({'text': ['A' * 40] * 3 + ['B' * 40, 'C' * 40], 'score': 5,
+                            'Split': ['train'] * 3 + ['dev', 'test']})
+
+
+def saved(table, path):
+    if path.suffix == '.csv': table.to_csv(path, index=False)
+    elif path.suffix == '.parquet': table.to_parquet(path)
+    else: table.to_json(path, orient='records', lines=path.suffix == '.jsonl')
+    return path
+
+
+def letters_in(dls):
+    return [set(BYTES.decode(np.concatenate([x.flatten() for x, *_ in dl]))) & set('ABC')
+            for dl in dls.loaders]
+
+
+@pytest.mark.parametrize('make', [
+    lambda _: SPLIT_TABLE,
+    lambda _: iter(SPLIT_TABLE.to_dict('records')),
+    lambda _: (SPLIT_TABLE[i:i + 1] for i in range(5)),
+    lambda _: datasets.Dataset.from_pandas(SPLIT_TABLE).to_iterable_dataset(),
+    lambda folder: saved(SPLIT_TABLE, folder / 'a.csv'),
+    lambda folder: saved(SPLIT_TABLE, folder / 'a.json'),
+    lambda folder: saved(SPLIT_TABLE, folder / 'a.parquet'),
+    lambda folder: [saved(SPLIT_TABLE[i:i + 1], folder / f'{i}.jsonl') for i in range(5)],
+])
+def test_held_out_rows_never_reach_a_corpus_unasked(tmp_path, make):
+    store = tmp_path / 'store'
+    for options in {}, dict(out=store), dict(out=f'{store}s/'), dict(where=pc.field('score') > 3):
+        with pytest.raises(ValueError, match="'Split' holds out some"):
+            fd.pre_tokenize(make(tmp_path), BYTES, **options)
+    with pytest.raises(ValueError, match="'Split' holds out some"):
+        fd.read_and_prepare_data(make(tmp_path))
+    with pytest.raises(FileNotFoundError): fd.Corpus.open(store)
+
+    training = fd.pre_tokenize(make(tmp_path), BYTES, where=pc.field('Split') == 'train')
+    assert BYTES.decode(training.tokens) == 'A' * 120
+    assert len(fd.pre_tokenize(make(tmp_path), BYTES, store, splits=False)) == 5
+    with pytest.raises(ValueError, match='holds out'): fd.pre_tokenize(make(tmp_path), BYTES, store)
+
+
+class Apart(Executor):
+    "Workers that share no state with the caller, or with one another"
+    def submit(self, function, /, *args):
+        future = Future()
+        future.set_result(deepcopy(function)(*deepcopy(args)))
+        return future
+
+
+@pytest.mark.parametrize('name', ['a', 'z'])
+@pytest.mark.parametrize('executor', [None, Apart()])
+def test_a_held_out_file_cannot_join_a_growing_corpus(tmp_path, name, executor):
+    def update(): return fd.pre_tokenize(f'{tmp_path}/*.csv', BYTES, f'{tmp_path}/out/', executor=executor)
+
+    saved(SPLIT_TABLE[:3], tmp_path / 'm.csv')
+    assert len(update()) == 3
+    saved(SPLIT_TABLE[4:], tmp_path / f'{name}.csv')
+    with pytest.raises(ValueError, match='holds out'): update()
+
+
+@pytest.mark.parametrize('marks', [['test', 'test'], ['north', 'south'], ['train', None]])
+def test_a_column_that_holds_nothing_out_of_the_rest_is_no_obstacle(marks):
+    assert len(fd.pre_tokenize(pd.DataFrame({'text': ['a', 'b'], 'split': marks}), BYTES)) == 2
+
+
+@pytest.mark.filterwarnings('ignore::fastdata.DataWarning')
+def test_a_kept_column_of_marks_is_honoured(tmp_path):
+    store = tmp_path / 'store'
+    fd.pre_tokenize(SPLIT_TABLE, BYTES, store, keep='Split')
+    frame = fd.read_and_prepare_data(SPLIT_TABLE, keep='Split')
+    for dls in (fd.lm_dls(store, 8, bs=2), fd.lm_dls(frame, 8, bs=2),
+                fd.classification_dls(store, label=[0, 1, 0, 1, 0], bs=2)):
+        assert letters_in(dls) == [{'A'}, {'B'}]
+
+
+@pytest.mark.filterwarnings('ignore::fastdata.DataWarning')
+def test_marks_are_honoured_in_conversations(tmp_path):
+    table = SPLIT_TABLE.rename(columns={'text': 'completion'}).assign(prompt='say')
+    path = saved(table, tmp_path / 'a.csv')
+    template = '{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}'
+    options = dict(chat=True, template=template)
+    with pytest.raises(ValueError, match='holds out'): fd.pre_tokenize(path, BYTES, **options)
+    kept = fd.pre_tokenize(path, BYTES, keep='Split', **options)
+    for dls in fd.chat_dls(path, BYTES, 99, template=template), fd.chat_dls(kept, BYTES, 99):
+        assert letters_in(dls) == [{'A'}, {'B'}]
+
+
+@pytest.mark.parametrize('names', [
+    ['train', 'valid'], ['corpus', 'test'], ['valid', 'test'], ['train/a', 'newstest2014/a'],
+    ['wiki.train', 'wiki.test'], ['notes', 'blood_test'], ['night train', 'blood test'],
+    ['train', 'latest'], ['train-0', 'train-1']])
+def test_stores_are_opened_by_the_rule_that_text_is_read_by(tmp_path, names):
+    def count(read, source):
+        try: return len(read(source))
+        except ValueError as e: return len(read(re.search(r"pass \w+='(.*?)'", str(e))[1])), 'asked'
+
+    def read_text(source): return fd.pre_tokenize(source, BYTES)
+
+    touched(tmp_path / 'text', [f'{name}.txt' for name in names])
+    one_file = read_text(tmp_path / 'text' / f'{names[0]}.txt')
+    for name in names: one_file.save(tmp_path / 'tokens' / name)
+    expected = count(read_text, tmp_path / 'text')
+    folder = tmp_path / 'tokens'
+    for where in folder, f'{folder}/*':
+        assert count(fd.Corpus.open, where) == expected
+        everything = fd.Corpus.open(where, splits=False)
+        assert len(deepcopy(everything)) == 2 * len(one_file)
+        assert fd.lm_dls(where, 4, splits=False, valid=0).train_ds.corpus.n_tokens >= everything.n_tokens

@@ -28,9 +28,10 @@ from ..prepare.encoders import refuse_preferences
 from ..prepare.ends import with_ends
 from ..prepare.ready import document_bytes, ready_corpus, selected
 from ..sources.core import Reading, Source, TextSource, held_out_source, prompts_in
+from ..sources.marks import marking_columns
 from ..sources.paths import is_raw
 from ..sources.selection import Selection
-from ..sources.validation import Plan, Valid, names_a_column, plan_rows, plan_splits
+from ..sources.validation import Plan, Valid, names_a_column, plan_rows, plan_splits, with_kept_marks
 from ..tasks.base import Task
 from ..tokenizers.protocol import Tokenizer
 from ..tokenizers.subwords import TokenizerLike, as_tokenizer
@@ -182,9 +183,8 @@ def find_texts(source: TextSource, valid: Valid, given_tok: TokenizerLike | None
     else:
         plan = plan_splits(source, valid, reading, selection)
         ready = [opened(each) for each in (plan.source, plan.held_out) if each is not None]
-        if ready[0] is not None and {'split', 'is_valid'} & set(ready[0].columns):
-            stated = valid if plan.held_out is None else plan.held_out
-            plan = plan_rows(plan.source, stated, Source(ready[0].meta, reading))
+        if ready[0] is not None and marking_columns(ready[0].columns):
+            plan = with_kept_marks(plan, valid, ready[0].meta, reading)
     unused = sorted(set(reading.changed()) - {'splits'})
     if None not in ready and unused:
         raise ValueError(f'{unused} cannot apply to data that is tokenized')

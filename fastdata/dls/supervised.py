@@ -28,6 +28,7 @@ from ..sources.conll import ConllColumns
 from ..sources.core import Field, Reading, TableReading, TextSource
 from ..sources.examples import Examples
 from ..sources.labeled import LabelColumns, label_columns, labeled_items, read_labeled
+from ..sources.marks import marking_columns
 from ..sources.pairs import pair_items, read_pairs
 from ..sources.paths import is_raw
 from ..sources.tagged import read_tagged, tagged_items
@@ -191,7 +192,8 @@ def classification_dls(
             raise ValueError('Pairs are read from text. For two corpora, use '
                              'LabeledDataset(first, labels, second=second)')
         corpora = [corpus]
-        splits = read_labeled(source, label, valid, reading, loading.seed, corpus.dtype.itemsize,
+        table = corpus.meta if is_corpus and marking_columns(corpus.columns) else source
+        splits = read_labeled(table, label, valid, reading, loading.seed, corpus.dtype.itemsize,
                               document_bytes(corpus))
     else:
         chosen = _framed(tok, VocabTokenizer(add_bos=True))

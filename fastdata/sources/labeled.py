@@ -17,10 +17,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ..common.split_names import SPLIT_WORD, plain_role, roles_among
 
 from ..common.arrays import is_tensor
 from ..common.checks import already_reported, report
+from ..common.split_names import SPLIT_WORD, plain_role, roles_among
 from ..common.strings import as_arrow, as_strings
 from fastdata.sources.columns import (
     Spooled,

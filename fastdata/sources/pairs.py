@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from ..common.split_names import SPLIT_WORD, SPLIT_WORDS
 
 from ..common.checks import report, whole_or_none
+from ..common.split_names import SPLIT_WORD, SPLIT_WORDS
 from ..common.strings import as_strings
 from .columns import Spooled, as_pairs, is_filled, joined, keys_of, spooled
 from .core import Field, Source, TableReading, TextSource, held_out, with_field

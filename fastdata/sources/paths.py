@@ -17,9 +17,9 @@ from os.path import abspath, dirname, expanduser, isdir, islink, realpath
 from typing import Any
 
 from fastcore.foundation import L
-from ..common.split_names import Listing, shared_root
 
 from ..common.checks import report
+from ..common.split_names import Listing, shared_root
 from fastdata.common.store_paths import (
     MANIFEST,
     STORE_SUFFIXES,

@@ -9,6 +9,7 @@ __all__ = ['FileSplits', 'without', 'settled', 'split_files', 'held_out_files', 
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..common.checks import report
 from fastdata.common.split_names import (
     HELD_OUT,
     MOST_SHOWN,
@@ -18,8 +19,6 @@ from fastdata.common.split_names import (
     may_hold_splits,
     spelled_paths,
 )
-
-from ..common.checks import report
 from .files import FORMATS, suffix_of
 from .paths import FileList, identities, name_of, without_copies
 

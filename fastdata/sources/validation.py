@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['Splitter', 'Valid', 'DEFAULT_SHARE', 'DEFAULT_TOKENS', 'Rows', 'row_keys', 'random_rows', 'Marks', 'Plan',
-           'names_a_column', 'is_another_source', 'held_apart', 'plan_rows', 'rereadable', 'plan_splits']
+           'names_a_column', 'is_another_source', 'held_apart', 'plan_rows', 'with_kept_marks', 'rereadable',
+           'plan_splits']
 
 # %% ../../nbs/sources/08_validation.ipynb #6b4776c9
 import os
@@ -20,7 +21,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from fastcore.foundation import L
-
 
 from ..common.arrays import as_array, is_tensor
 from ..common.checks import report, whole
@@ -307,6 +307,11 @@ def plan_rows(
         return Plan(source, size=valid, marks=marks)  # type: ignore[arg-type]
     if is_another_source(valid): return Plan(source, held_out=valid, marks=marks)
     return Plan(source, chosen=valid, marks=marks, table=table)
+
+def with_kept_marks(plan: Plan, valid: Valid, kept: Any, reading: Reading) -> Plan:
+    "`plan` for a source of tokens, settled again by the DataFrame of columns that were `kept`"
+    stated = valid if plan.held_out is None else plan.held_out
+    return plan_rows(plan.source, stated, Source(kept, reading))
 
 # %% ../../nbs/sources/08_validation.ipynb #ee0ea7db
 def rereadable(source: Any, valid: Valid) -> Any:
