@@ -411,3 +411,9 @@ def fuzz(folder, rounds):
 def test_a_mutated_manifest_or_header_never_crashes_its_reader(tmp_path):
     python('import sys, pathlib; sys.path.insert(0, sys.argv[1]); import test_opening;'
            'test_opening.fuzz(pathlib.Path(sys.argv[2]), 400)', os.path.dirname(__file__), tmp_path)
+
+
+def test_a_file_of_bare_tokens_takes_its_tokenizer_by_name(tmp_path):
+    np.array([15496, 995], np.uint16).tofile(tmp_path / 'tokens.bin')
+    corpus = fd.Corpus.open(tmp_path / 'tokens.bin', 'openai-community/gpt2', dtype='uint16')
+    assert corpus.tok.decode(corpus[0]) == 'Hello world'

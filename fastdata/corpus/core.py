@@ -200,10 +200,11 @@ class Corpus(Saved):
     def open(
         cls,
         where: Where,  # A store's prefix, a folder, a glob, a file of bare tokens, or a list of these
-        tok: fastdata.Tokenizer | None = None,  # Replaces the tokenizer that was saved
+        tok: fastdata.Tokenizer | str | os.PathLike | None = None,  # Replaces the saved tokenizer
         dtype: DTypeLike | None = None,  # The type of the tokens in a file that does not say
     ) -> Corpus:
         "Stores, ours or Megatron's, on a disk or at URLs, as one corpus. Nothing is copied."
+        if isinstance(tok, str | os.PathLike): tok = fastdata.HFTokenizer(tok)
         return _opened_corpus(open_all(where, dtype), tok)
 
     @classmethod
