@@ -307,11 +307,13 @@ class BatchDL(Saved, TfmdDL):
         return ShownBatch(self.dataset), None, L(zip(*self.decode(b)))[:max_n]
 
     def translations(self, preds: torch.Tensor | Sequence[torch.Tensor] | Learner) -> list[str]:
-        "Texts in input order, from `get_preds`, or from a `Learner`, which needs far less memory"
+        "Texts in input order: those that a `Learner` writes for the sources, or those in `get_preds`"
         if not isinstance(self.dataset, PairDataset):
             raise TypeError(f'{self.dataset} has no translations: use translation_dls')
-        if isinstance(preds, Learner): preds = predicted_ids(preds, self)
-        return self.dataset.translations(preds)
+        if not isinstance(preds, Learner): return self.dataset.translations(preds)
+        sources = self.dataset.without_targets()
+        with already_reported(): dl = self.new(sources, oversize='alone')
+        return sources.translations(predicted_ids(preds, dl))
 
     # Under a `Learner`
 

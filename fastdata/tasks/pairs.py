@@ -227,9 +227,27 @@ class PairDataset(Seq2SeqTask, Traced):
         "The text of each row of predictions, such as `get_preds` gives, up to its first EOS"
         if len(preds) != self.n:
             raise ValueError(f'There are {self.n:,} rows, and predictions for {len(preds):,}')
-        rows = (as_array(pred.argmax(-1) if pred.ndim > 1 else pred) for pred in preds)
-        return [shown(self._until_end(ids[ids != IGNORE]), self.trg_tok, specials=False)
-                for ids in rows]
+        texts = [self._text_of(as_array(pred.argmax(-1) if pred.ndim > 1 else pred)) for pred in preds]
+        if self.labeled and any(text != self._reference(row) for row, text in enumerate(texts)):
+            report(self.n, 'predictions are for rows that have targets, so the model saw the true '
+                           'words before each one. For its own translations, pass the Learner: '
+                           'dl.translations(learn)')
+        return texts
+
+    def _text_of(self, ids: np.ndarray) -> str:
+        return shown(self._until_end(ids[ids != IGNORE]), self.trg_tok, specials=False)
+
+    def _reference(self, row: int) -> str: return self._text_of(as_array(self.batch([row])[-1][0]))
+
+    def _for_search(self, task: 'PairDataset') -> Any:
+        "`task`, with targets that a model must write, within the limits of this one"
+        limit = self.seq_len if self.generation is None else self.generation.seq_len
+        generation = Generation(self.eos_id, limit, self.longest_target)
+        return task._but(labeled=False, generation=generation)
+
+    def without_targets(self) -> Self:
+        "A copy whose batches hold only the sources, for a `Learner` to translate"
+        return self._for_search(self)
 
     def from_raw(self, items: Any, targets: Any = None) -> Task:
         "No item is dropped. Without `targets`, a `Learner` finds them by greedy search."
@@ -241,7 +259,4 @@ class PairDataset(Seq2SeqTask, Traced):
         if not options['fixed_width']: options['seq_len'] = None
         task = PairDataset(src, trg, overflow='raise', longest_target=self.longest_target,
                            **options)
-        if targets is not None: return task
-        limit = self.seq_len if self.generation is None else self.generation.seq_len
-        generation = Generation(self.eos_id, limit, self.longest_target)
-        return task._but(labeled=False, generation=generation)
+        return self._for_search(task) if targets is None else task
