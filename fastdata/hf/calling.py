@@ -18,11 +18,21 @@ from ..tasks.base import Task
 from ..tasks.isolation import layout_for, setting, uses_flash
 
 # %% ../../nbs/hf/00_calling.ipynb #12116497
+def _check_class_order(model: nn.Module, classes: Sequence) -> None:
+    "Refuse a head that names all of `classes`, and gives them other ids"
+    ours = {str(name).casefold(): name for name in classes}
+    named = sorted((setting(model, 'id2label') or {}).items())
+    theirs = [ours.get(str(name).casefold(), name) for _, name in named]
+    if set(classes) <= set(theirs) and list(classes) != theirs:
+        raise ValueError(f"This {type(model).__name__}'s outputs are not in the order of the data's "
+                         f'classes, {list(classes)!s:.200}: pass classes={theirs}')
+
 def _check_head(model: nn.Module, task: Task) -> None:
     declared = setting(model, 'num_labels')
     if task.c is None or declared is None: return
     linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
     size = linears[-1].out_features if linears else declared  # the head may have been replaced
+    if task.classes and size == declared: _check_class_order(model, task.classes)
     may_be_larger = not getattr(task, 'has_all_classes', True)  # only labelled tasks say
     if task.c in (size, declared) or (may_be_larger and size > task.c): return
     raise ValueError(f'The head of this {type(model).__name__} has {size} outputs, and the data '
