@@ -28,12 +28,15 @@ class Entity(NamedTuple):
     start: int
     stop: int
 
-_TAG = re.compile(r'([BIESLU])(?:[-_](.*))?')
+_PLACE_FIRST = re.compile(r'(?P<place>[BIMELSUW])(?:[-_](?P<type>.*))?', re.IGNORECASE)
+_PLACE_LAST = re.compile(r'(?P<type>.+)[-_](?P<place>[BIMELSUW])', re.IGNORECASE)
+_GOES_ON = 'IMEL'  # inside, middle, end and last
+_LEAVES_OPEN = 'BIM'
 
 def _place_and_type(tag: str) -> tuple[str, str]:
-    if tag == 'O': return 'O', ''
-    parts = _TAG.fullmatch(tag)
-    return ('I', tag) if parts is None else (parts[1], parts[2] or '')
+    if tag.upper() == 'O': return 'O', ''
+    parts = _PLACE_FIRST.fullmatch(tag) or _PLACE_LAST.fullmatch(tag)
+    return ('I', tag) if parts is None else (parts['place'].upper(), parts['type'] or '')
 
 def entities_in(tags: Iterable[str]) -> set[Entity]:
     "The entities that the `tags` of one sentence mark"
@@ -41,10 +44,10 @@ def entities_in(tags: Iterable[str]) -> set[Entity]:
     is_open = False
     for word, tag in enumerate(tags):
         place, kind = _place_and_type(tag)
-        if is_open and place in 'IEL' and kind == found[-1].type:
+        if is_open and place in _GOES_ON and kind == found[-1].type:
             found[-1] = found[-1]._replace(stop=word + 1)
         elif place != 'O': found.append(Entity(kind, word, word + 1))
-        is_open = place in 'BI'
+        is_open = place in _LEAVES_OPEN
     return set(found)
 
 # %% ../../nbs/learner/11_entities.ipynb #351a448d
