@@ -1,5 +1,7 @@
 "Predictions, translations, mistakes and metrics"
+import pickle
 import random
+import re
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -22,11 +24,12 @@ from fastai.text.all import (
 )
 from helpers import TOK, Bag, everything, sentences, tagged
 from seqeval.metrics import f1_score
-from sklearn.metrics import classification_report, confusion_matrix
+from sklearn.metrics import classification_report, confusion_matrix, matthews_corrcoef
 from test_labels import Counts, table
 from test_learner import LOADERS, quiet
 
 import fastdata as fd
+from fastdata.learner.entities import entities_in
 
 IGNORE = -100
 
@@ -130,6 +133,21 @@ def test_a_transformers_model_translates_with_its_own_generate(translator, setti
     assert translator.predict(sources[3])[0] == expected[3]
 
 
+@pytest.mark.filterwarnings('ignore:.*had not ended')
+def test_a_loader_with_targets_hides_them_from_a_learner_that_translates(translator):
+    for dl in translator.dls.loaders:
+        sources = [sentences(60)[row] for row in dl.source_rows]
+        assert dl.translations(translator) == translator.dls.test_dl(sources).translations(translator)
+
+
+def test_predictions_that_saw_the_targets_are_not_passed_off_as_translations(translator):
+    dl = translator.dls.valid
+    preds, targets = translator.get_preds()
+    with pytest.warns(fd.DataWarning, match='saw the true words'): dl.translations(preds)
+    with warnings.catch_warnings(action='error'):
+        assert dl.translations(targets) == [translator.dls.tok.decode(y[y != IGNORE]) for y in targets]
+
+
 class Unending(torch.nn.Linear):
     def forward(self, x, so_far, mask):
         return torch.nn.functional.one_hot(torch.full_like(so_far, 5), 9).float()
@@ -189,16 +207,18 @@ def test_each_of_fastais_metrics_is_what_it_would_be_on_the_words_alone(name):
     assert learn.validate()[1] == pytest.approx(float(alone.value), abs=1e-5)
 
 
-FOR_SEVERAL = ('APScoreMulti F1ScoreMulti HammingLossMulti JaccardMulti PrecisionMulti RecallMulti '
-               'RocAucMulti').split()
+FOR_SEVERAL = ('APScoreMulti BrierScoreMulti F1ScoreMulti HammingLossMulti JaccardMulti '
+               'PrecisionMulti RecallMulti RocAucMulti').split()
 FOR_SCORES = 'ExplainedVariance R2Score PearsonCorrCoef SpearmanCorrCoef'.split()
 
 
 @pytest.mark.parametrize('regression', [False, True])
+@pytest.mark.filterwarnings('ignore:The y_prob values')
 def test_metrics_for_several_labels_and_for_scores_are_those_of_one_large_batch(regression):
     def made():
         if not regression:
-            return [metrics.accuracy_multi, metrics.FBetaMulti(2),
+            at_best = metrics.optim_metric(metrics.accuracy_multi, 'thresh', (0.1, 0.9))
+            return [metrics.accuracy_multi, metrics.FBetaMulti(2), metrics.AccumMetric(at_best),
                     *(getattr(metrics, name)() for name in FOR_SEVERAL)]
         return [metrics.mse, metrics.mae, metrics.msle, metrics.rmse, metrics.exp_rmspe,
                 *(getattr(metrics, name)() for name in FOR_SCORES)]
@@ -213,6 +233,33 @@ def test_metrics_for_several_labels_and_for_scores_are_those_of_one_large_batch(
         alone.reset()
         alone.accumulate(batch)
         assert value == pytest.approx(float(alone.value), abs=1e-5), alone.name
+
+
+def test_matthews_multi_takes_the_one_column_that_scikit_learn_allows():
+    dls = fd.classification_dls(table(), label=('cat',), valid=0.5, bs=7)
+    learn = quiet(Learner(dls, Counts(dls), metrics=metrics.MatthewsCorrCoefMulti()))
+    _, y, decoded = learn.get_preds(with_decoded=True)
+    assert 0 != learn.validate()[1] == pytest.approx(matthews_corrcoef(y, decoded))
+
+
+def test_several_labels_are_decoded_at_the_threshold_of_the_loss():
+    dls = fd.classification_dls(table(), label=('cat', 'dog'))
+    learn = quiet(Learner(dls, Counts(dls)))
+    for thresh, expected in (0.01, ['cat', 'dog']), (0.99, []):
+        learn.loss_func.thresh = thresh
+        assert learn.predict('a cat')[0] == expected
+        assert pickle.loads(pickle.dumps(learn.loss_func)).thresh == thresh
+
+
+def test_a_head_that_has_the_classes_in_another_order_is_refused():
+    config = transformers.BertConfig(
+        vocab_size=TOK.vocab_size, hidden_size=2, num_hidden_layers=1, num_attention_heads=1,
+        intermediate_size=2, id2label={0: 'RED', 1: 'BLUE', 2: 'PLAIN'})
+    model = transformers.BertForSequenceClassification(config)
+    remedy = ['red', 'BLUE', 'plain']
+    with pytest.raises(ValueError, match=re.escape(f'classes={remedy}')):
+        fd.HFModel(model, fd.classification_dls(table(), TOK))
+    fd.HFModel(model, fd.classification_dls(table(), TOK, classes=remedy))
 
 
 def test_metrics_of_the_loss_and_of_the_foreground_go_by_words_too():
@@ -236,6 +283,13 @@ def test_entity_f1_is_that_of_seqeval(prefixes, seq_len, average):
     model = Table.from_pretrained(torch.eye(tok.vocab_size)[:, :len(names)])
     found = quiet(Learner(dls, model, metrics=fd.EntityF1(average))).validate()[1]
     assert 0.3 < found == pytest.approx(f1_score(tags, words, average=average))
+
+
+@pytest.mark.parametrize('tags', [
+    'B-PER M-PER E-PER O S-LOC S-LOC', 'B_PER M_PER E_PER O W_LOC W_LOC', 'b-PER i-PER i-PER o b-LOC b-LOC',
+    'PER-B PER-I PER-I O LOC-B LOC-B', 'B-PER I-PER L-PER O U-LOC U-LOC'])
+def test_every_scheme_of_tags_marks_the_same_entities(tags):
+    assert entities_in(tags.split()) == {('PER', 0, 3), ('LOC', 4, 5), ('LOC', 5, 6)}
 
 
 def test_a_tagger_that_finds_no_entity_scores_0():

@@ -45,12 +45,21 @@ class CellLoss(ScoredLoss):
 @public
 class MultiLabelLoss(CellLoss):
     "Binary cross-entropy for each class"
+    thresh = 0.5  # a class is predicted above this probability, as with fastai's own loss
+
     def of_cells(self, outputs: Tensor, y: Tensor) -> Tensor:
         smoothed = y * (1 - self.label_smoothing) + self.label_smoothing / 2
         return binary_cross_entropy_with_logits(outputs, smoothed, reduction='none')
 
     def activation(self, pred: Any) -> Tensor: return heads(pred)[0].sigmoid()
-    def decodes(self, pred: Tensor) -> Tensor: return pred > 0.5
+    def decodes(self, pred: Tensor) -> Tensor: return pred > self.thresh
+
+    def saved_values(self) -> dict[str, Any]:
+        return dict(options=super().saved_values(), thresh=self.thresh)
+
+    def restore(self, values: dict[str, Any]) -> None:
+        super().restore(values['options'])
+        self.thresh = values['thresh']
 
 @public
 class RegressionLoss(CellLoss):
