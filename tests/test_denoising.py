@@ -180,6 +180,7 @@ class Counting:
     "A tokenizer of 100,000 ids, in which padding is not 0"
     vocab_size = 100_000
     cls_token_id, sep_token_id, mask_token_id, end_id, pad_token_id = special_ids = [1, 2, 3, 4, 5]
+    framing = fd.ByteTextTokenizer().framing
 
 
 FIRST_ID = 10

@@ -62,7 +62,8 @@ def test_what_is_cut_or_left_out_is_reported_and_counted():
     corpus = corpus_of([[answer], [answer, answer], [[False] * 5 + [True], answer], [[False, False]]])
     with pytest.warns(fd.DataWarning) as warned: task = fd.DocumentDataset(corpus, 4)
     assert [str(each.message).split(',')[0] for each in warned] == [
-        '2 texts longer than 4 tokens were cut', '2 rows with nothing to score were left out']
+        '2 texts longer than 4 tokens were cut', '2 cut texts were cut further',
+        '2 rows with nothing to score were left out']
     assert (len(task), task.n_overflowed) == (2, 3)
 
 

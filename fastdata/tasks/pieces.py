@@ -144,6 +144,7 @@ class PieceTable:
     def _leave_out_useless(self, seq_len: int | None) -> None:
         left_out = [np.empty(0, np.int64)]
         n_whole = 0  # of those, the documents that were not cut
+        shortened = [np.empty(0, np.int64)]  # the tokens that each lost in going back to a turn's end
         self.n_tokens = 0
         self.longest = 0
         for numbers in chunks(len(self._fitting)):
@@ -155,6 +156,7 @@ class PieceTable:
                 n_targets = np.where(pieces.goes_on, pieces.lengths, pieces.lengths - 1)
                 is_kept = any_scored(self.corpus, pieces.starts + 1, n_targets)
             left_out.append(numbers[~is_kept])
+            shortened.append((stretches.lengths - pieces.lengths)[pieces.lengths < stretches.lengths])
             n_whole += int(np.sum(is_whole & ~is_kept))
             self.n_tokens += int(pieces.lengths[is_kept].sum())
             self.longest = int(pieces.lengths[is_kept].max(initial=self.longest))
@@ -166,6 +168,8 @@ class PieceTable:
         if not len(self):
             remedy = 'raise seq_len' if self.n_overflowed else "the corpus's mask scores nothing"
             raise ValueError(f'No row of {seq_len} tokens has anything to score: {remedy}')
+        lost = np.concatenate(shortened)
+        report(len(lost), "cut texts were cut further, back to a turn's end", int(lost.sum()))
         report(len(self._kept.gaps), 'rows with nothing to score were left out')
         if not self._splits: self.n_overflowed += n_whole
 
