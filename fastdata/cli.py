@@ -74,7 +74,7 @@ _MOST_LENGTHS = 2**22  # The percentiles of a larger store come from an even sam
 
 def _info(args: Namespace) -> None:
     import numpy as np
-    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype)
+    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype, splits=args.splits)
     step = len(corpus) // _MOST_LENGTHS + 1
     lengths = np.sort(corpus.spans(np.arange(0, len(corpus), step)).lengths)
     percentiles = {f'{percent}%': int(lengths[(len(lengths) - 1) * percent // 100])
@@ -94,7 +94,7 @@ def _overlap(args: Namespace) -> None:
     else: found.show(whole('--show', args.show, 0))
 
 def _show(args: Namespace) -> None:
-    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype)
+    corpus = fastdata.Corpus.open(args.prefix, dtype=args.dtype, splits=args.splits)
     if not 0 <= args.start < len(corpus):
         raise IndexError(f'--start {args.start} is not among {len(corpus)} sequences')
     for i in range(args.start, min(args.start + whole('-n', args.n), len(corpus))):
@@ -131,6 +131,8 @@ def _add_input(command: ArgumentParser) -> None:
     add = command.add_argument
     add('prefix', metavar='STORE', help='a prefix, a folder, a glob, a URL or a bare token file')
     add('--dtype', help="the type of a bare file's tokens, such as uint16")
+    add('--no-splits', dest='splits', action='store_false',
+        help='join all the stores, even those named like test')
 
 def _add_output(command: ArgumentParser, more: str = '') -> None:
     add = command.add_argument
@@ -233,7 +235,7 @@ def _parser() -> ArgumentParser:
 
 # %% ../nbs/20_cli.ipynb #21b3a046
 _FILTER = re.compile(r"""where=pc\.(field\('[^']*'\) == ('[^']*'|[\w.]*\w))""")
-_ADVICE = re.compile(r'\b(source|field|format|header|quoted|splits|nulls|encoding|dtype|unusable|keep)'
+_ADVICE = re.compile(r'\b(source|where|field|format|header|quoted|splits|nulls|encoding|dtype|unusable|keep)'
                      r"""=('[^']*'|\[[^]]*]|\([^)]*\)|\w+)(,(?= \w+=))?""")
 _SWITCHES = {'quoted=False': '--unquoted', 'quoted=True': '--quoted', 'splits=False': '--no-splits'}
 
@@ -244,7 +246,7 @@ def _as_flag(advice: re.Match) -> str:
     try: value = ast.literal_eval(spelled)
     except (ValueError, SyntaxError): return advice[0]
     values = value if isinstance(value, list | tuple) else [value]
-    flag = '' if name == 'source' else f'--{name} '
+    flag = '' if name in ('source', 'where') else f'--{name} '
     return ' '.join(flag + ('...' if item is ... else shlex.quote(str(item))) for item in values)
 
 def _say(message: object) -> None:

@@ -203,9 +203,9 @@ def test_nothing_in_a_folder_is_left_out_or_mixed_in_silently(tmp_path, stores):
     (tmp_path / 'b.idx').unlink()
     with pytest.raises(FileNotFoundError, match='b.bin lies among stores'): Corpus.open(tmp_path)
     for name in 'train', 'heldOut': stores.save(tmp_path / 'splits' / name)
-    with pytest.raises(ValueError, match='has both train and heldOut'): Corpus.open(tmp_path / 'splits')
+    with pytest.raises(ValueError, match='holds splits'): Corpus.open(tmp_path / 'splits')
     assert len(Corpus.open(f'{tmp_path}/splits/*train*')) == len(stores)
-    assert len(Corpus.open(f'{tmp_path}/splits/*')) == 2 * len(stores)
+    assert len(Corpus.open(f'{tmp_path}/splits/*', splits=False)) == 2 * len(stores)
     with pytest.raises(FileNotFoundError, match='nothing matches'): Corpus.open(f'{tmp_path}/x*')
 
 

@@ -160,6 +160,14 @@ def test_marks_and_splitters_count_the_rows_that_pass():
 
 # Whole records
 
+@pytest.mark.parametrize('top', ['Instruction,Input ,OUTPUT', 'instruction, input, output',
+                                 'sep=,\ninstruction,input,output', 'My data\n\ninstruction,input,output'])
+def test_a_table_of_prompts_is_read_as_spreadsheets_save_it(tmp_path, top):
+    (tmp_path / 'a.csv').write_text(f'{top}\na,b,c\n')
+    [records] = records_of(Source(tmp_path / 'a.csv'))
+    assert records.values == [dict(instruction='a', input='b', output='c')]
+
+
 CALL = {'role': 'assistant', 'tool_calls': [{'function': {'name': 'f', 'arguments': {'x': 1}}}]}
 CHATS = [{'messages': [{'role': 'user', 'content': 'Hi'}]},
          {'messages': [{'role': 'user', 'content': 'Go'}, CALL], 'tools': [{'name': 'f'}]}]

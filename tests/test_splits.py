@@ -595,11 +595,10 @@ def test_a_kept_column_of_marks_is_honoured(tmp_path):
 def test_marks_are_honoured_in_conversations(tmp_path):
     table = SPLIT_TABLE.rename(columns={'text': 'completion'}).assign(prompt='say')
     path = saved(table, tmp_path / 'a.csv')
-    template = '{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}'
-    options = dict(chat=True, template=template)
+    options = dict(chat=True, template=False)
     with pytest.raises(ValueError, match='holds out'): fd.pre_tokenize(path, BYTES, **options)
     kept = fd.pre_tokenize(path, BYTES, keep='Split', **options)
-    for dls in fd.chat_dls(path, BYTES, 99, template=template), fd.chat_dls(kept, BYTES, 99):
+    for dls in fd.chat_dls(path, BYTES, 99, template=False), fd.chat_dls(kept, BYTES, 99):
         assert letters_in(dls) == [{'A'}, {'B'}]
 
 

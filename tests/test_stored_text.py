@@ -171,5 +171,5 @@ def test_a_kept_column_can_hold_documents_out(tmp_path, column, valid):
 
 
 def test_rows_that_are_held_out_do_not_enter_a_store_silently(tmp_path):
-    with pytest.warns(DataWarning, match='holds out'):
+    with pytest.raises(ValueError, match='holds out'):
         pre_tokenize([row | dict(split='test' if row['score'] else 'train') for row in ROWS], TOK, tmp_path / 'a')

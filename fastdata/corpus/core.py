@@ -202,10 +202,11 @@ class Corpus(Saved):
         where: Where,  # A store's prefix, a folder, a glob, a file of bare tokens, or a list of these
         tok: fastdata.Tokenizer | str | os.PathLike | None = None,  # Replaces the saved tokenizer
         dtype: DTypeLike | None = None,  # The type of the tokens in a file that does not say
+        splits: bool = True,  # False joins the stores even if some are named as held out
     ) -> Corpus:
         "Stores, ours or Megatron's, on a disk or at URLs, as one corpus. Nothing is copied."
         if isinstance(tok, str | os.PathLike): tok = fastdata.HFTokenizer(tok)
-        return _opened_corpus(open_all(where, dtype), tok)
+        return _opened_corpus(open_all(where, dtype, splits), tok)
 
     @classmethod
     def concat(cls, corpora: Iterable[Corpus | str | os.PathLike],

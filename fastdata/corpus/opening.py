@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from glob import glob, has_magic
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from xxhash import xxh3_64_hexdigest
 
+from ..common.split_names import Listing, held_out_roles, holds_splits, shared_root
 from fastdata.common.store_paths import (
     MANIFEST,
     STORE_SUFFIXES,
@@ -40,11 +40,6 @@ __all__ = ['Where', 'names_tokens', 'Opened', 'open_all']
 # %% ../../nbs/corpus/16_opening.ipynb #fbc850c3
 Where = str | os.PathLike | Iterable[str | os.PathLike]
 _BARE_SUFFIXES = '.bin', '.npy'
-_WORD = r'(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?![a-z])'  # also in camelCase
-_TRAINING = re.compile(_WORD.format('train(ing)?|trn'))
-_HELD_OUT = re.compile(_WORD.format(
-    'val(id(at(e|ing|ion))?)?|eval(uation)?|(news)?dev(el(opment)?|test)?|(news)?test(ing|[abs])?'
-    '|tst|h[eo]ld[-_ ]?out'))
 
 class _Found(NamedTuple):
     kind: Literal['store', 'parts', 'bare']
@@ -135,7 +130,6 @@ class _Finder:
         if not found:
             what = 'nothing matches' if is_pattern else f'{os.path.basename(prefix_of(path))}.idx is missing'
             raise FileNotFoundError(f'There is no store at {path}: {what}')
-        if not is_pattern: _check_one_split(path, found)
         return found
 
     def named_file(self, path: Location) -> list[_Found]:
@@ -165,13 +159,16 @@ def _check_indexed(found: list[_Found]) -> None:
             raise FileNotFoundError(f'{each.path} lies among stores, but has no .idx: restore that, '
                                     'or give a list of what to open')
 
-def _check_one_split(folder: Location, found: list[_Found]) -> None:
-    names = [str(each.path).removeprefix(str(folder)) for each in found]
-    held_out = [name for name in names if _HELD_OUT.search(name) and not _TRAINING.search(name)]
-    training = [name for name in names if _TRAINING.search(name)]
-    if training and held_out:
-        raise ValueError(f'{folder} has both {training[0][1:]} and {held_out[0][1:]}. Open one split, '
-                         f"as in Corpus.open('{folder}/*train*'), or all with Corpus.open('{folder}/*')")
+def _slashed(path: Location) -> str: return str(path).replace(os.sep, '/')
+
+def _check_one_split(items: list[str | os.PathLike], found: list[_Found]) -> None:
+    typed = [_slashed(location(item)) for item in items]
+    files = [_slashed(each.path) for each in found]
+    is_folder = len(typed) == 1 and files[0].startswith(f'{typed[0]}/')
+    root = typed[0] if is_folder else shared_root(typed, files)
+    listing = Listing(files, root, f"{', '.join(typed):.200}", typed, is_folder)
+    roles = held_out_roles(listing)
+    if roles is not None: raise holds_splits(listing, roles, 'where')
 
 def names_tokens(source: object) -> bool:
     "Whether `source` is the path or URL of a store, or of a folder with a manifest"
@@ -234,7 +231,7 @@ class Opened:
     @classmethod
     def restored(cls, values: dict[str, Any]) -> Opened:
         "Open the same files again, if they have not changed"
-        opened = open_all(values['prefix'], values.get('dtype'))
+        opened = open_all(values['prefix'], values.get('dtype'), splits=False)
         changed = {name for name, now in opened.saved_values().items() if values.get(name, now) != now}
         is_touched = 'stamps' in changed
         if changed & {'seal', 'checksums'} or (is_touched and not all(map(_is_intact, opened.stores))):
@@ -242,12 +239,13 @@ class Opened:
                              'since it was opened')
         return opened
 
-def open_all(where: Where, dtype: DTypeLike | None = None) -> Opened:
+def open_all(where: Where, dtype: DTypeLike | None = None, splits: bool = True) -> Opened:
     "Open all that `where` names"
     finder = _Finder(None if dtype is None else np.dtype(dtype))
     items = [where] if isinstance(where, str | os.PathLike) else list(where)
     found = [each for item in items for each in finder.find(item)]
     if not found: raise ValueError('There are no stores to open: the list is empty')
+    if splits: _check_one_split(items, found)
     is_remote = any(isinstance(each.path, str) for each in found)
     groups = in_threads(finder.open, found, 16) if is_remote else map(finder.open, found)
     stores = [store for group in groups for store in group]

@@ -19,8 +19,9 @@ from ..prepare.chat import ChatEncoder, Chatting, PreferenceEncoder, Unusable
 from ..prepare.encoders import RecordEncoder
 from ..prepare.ready import document_bytes, ready_corpus, selected
 from ..sources.core import Reading, Source, TableReading, TextSource, held_out_source, with_field
+from ..sources.marks import marking_columns
 from ..sources.selection import Selection
-from ..sources.validation import Valid, plan_splits
+from ..sources.validation import Valid, plan_splits, with_kept_marks
 from ..tasks.base import Task
 from ..tasks.causal import DocumentDataset, PackedDataset
 from ..tasks.options import PadToMultiple
@@ -86,6 +87,7 @@ def _loaders(recipe: _Recipe, source: TextSource, valid: Valid, task: Any, task_
     elif recipe.chatting.changed() and plan.held_out is None:
         raise ValueError(f'{list(recipe.chatting.changed())} cannot apply to data that is tokenized')
     recipe = replace(recipe, tok=corpus.tok)
+    if marking_columns(corpus.columns): plan = with_kept_marks(plan, valid, corpus.meta, recipe.reading)
 
     parts = [corpus]
     if plan.kind in ('share', 'rows'):

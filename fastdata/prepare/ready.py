@@ -22,6 +22,7 @@ from .frames import token_column
 from ..sources.core import Reading, holds_tokens
 from ..sources.paths import find_files, is_raw
 from ..sources.selection import Selection
+from ..sources.splits import one_split
 from ..tokenizers.protocol import Tokenizer
 
 # %% ../../nbs/prepare/06_ready.ipynb #35f61b03
@@ -51,7 +52,8 @@ def _tokens_in(source: Any, reading: Reading, dtype: DTypeLike | None) -> Corpus
     if is_raw(source) and not any(map(is_store, source[:1])): return None  # texts, even if URLs
     found = find_files(source)
     if found is None or not holds_tokens(found, reading): return None
-    return Corpus.open(found.files[0] if len(found.files) == 1 else found.files, dtype=dtype)
+    files = one_split(found, reading.splits).files
+    return Corpus.open(files[0] if len(files) == 1 else files, dtype=dtype, splits=False)
 
 def ready_corpus(source: Any, tok: Tokenizer | None, reading: Reading = Reading(),
                  dtype: DTypeLike | None = None) -> Corpus | None:

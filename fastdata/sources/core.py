@@ -263,6 +263,8 @@ def _checked(table: _Table, wanted: _Wanted, selection: Selection, nulls: Nulls)
         first += n_rows
 
 # %% ../../nbs/sources/07_core.ipynb #cef5ca88
+_FIRST_COLUMNS_OF_CHATS = 'prompt', 'instruction', 'messages', 'conversations', 'chosen'
+
 class Source:
     "Text and how to read it"
     def __init__(
@@ -364,8 +366,11 @@ class Source:
 
     def any_layout(self, file: TextFile) -> Layout | None:
         "That of a delimited file, even if it lacks the fields, as a table of prompts may"
-        header = 1 if self.reading.header is None else self.reading.header
-        return self._layout(file, None) or find_layout(file, [], self.reading.quoted, header)
+        quoted = self.reading.quoted
+        if self.reading.header is not None: return find_layout(file, [], quoted, self.reading.header)
+        candidates: list[list] = [self.fields, *([name] for name in _FIRST_COLUMNS_OF_CHATS)]
+        layouts = (find_layout(file, fields, quoted) for fields in candidates)
+        return next(filter(None, layouts), None) or find_layout(file, [], quoted, header=1)
 
     def _blocks_of_file(self, file: TextFile, names: list, wanted: _Wanted | None,
                         label: Column | None) -> Iterator[list]:

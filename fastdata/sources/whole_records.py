@@ -129,6 +129,15 @@ def _line_records(file: TextFile) -> Iterator[Records]:
         positions, values = zip(*block)
         yield Records(list(values), positions, locate)
 
+_USUAL_KEYS = ('system', 'prompt', 'completion', 'instruction', 'input', 'output', 'history',
+               'messages', 'conversations', 'conversation', 'tools', 'chosen', 'rejected')
+
+def _as_keys(header: list[str], fields: Sequence) -> list[str]:
+    "The names in `header`, less the capitals and spaces that would hide a field or a usual key"
+    keys = [*_USUAL_KEYS, *map(str, fields)]
+    spelled = {key.strip().casefold(): key for key in keys if key not in header}
+    return [name if name in keys else spelled.pop(name.strip().casefold(), name) for name in header]
+
 def _file_records(source: Source, file: TextFile) -> Iterator[Records]:
     reading = source.reading
     kind = reading.format_of(file)
@@ -146,7 +155,7 @@ def _file_records(source: Source, file: TextFile) -> Iterator[Records]:
     layout = source.any_layout(file)
     if layout is None: raise ValueError(f'{file.path} has no rows from line {reading.header or 1} on')
     blocks = csv_columns(file, range(len(layout.names)), layout)
-    return _numbered(_zipped(layout.names, blocks), file.path)
+    return _numbered(_zipped(_as_keys(layout.names, source.fields), blocks), file.path)
 
 # %% ../../nbs/sources/15_whole_records.ipynb #0a7694e8
 def _selected(blocks: Iterable[Records], selection: Selection, name: str,
