@@ -7,7 +7,6 @@ from graphlib import TopologicalSorter
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
-from typing import Any
 
 import pytest
 from fastai.data.core import DataLoaders
@@ -62,7 +61,7 @@ def test_every_option_shows_in_the_signature_with_its_type_and_meaning(name):
     meanings = docments(getattr(fastdata, name))
     for option in signature(getattr(fastdata, name)).parameters.values():
         assert option.kind is not option.VAR_KEYWORD
-        assert option.annotation not in (Any, option.empty), option.name
+        assert option.annotation not in ('Any', option.empty), option.name
         assert meanings[option.name], option.name
 
 
