@@ -148,12 +148,16 @@ def __dir__() -> list[str]:
     return [*__all__, '__version__']
 
 
+_OLD_MODULES = tuple(f'fastdata.{name}' for name in '''train corpus.parts tasks.lm tasks.packed
+    tasks.tagging tokenizers.spelling tokenizers.splitting tokenizers.word_marks'''.split())
+
+
 class _OldModuleNotice:
     "fastai's `load_learner` hides a missing module behind another error, so this names the cause"
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name in ('fastdata.train', 'fastdata.corpus.parts', 'fastdata.tokenizers.splitting'):
+        if name.startswith(_OLD_MODULES):
             warn(f'{name} is gone. If a pickle of fastdata 0.1.0 asks for it, '
                  'migrate the file with `fastdata upgrade FILE`', stacklevel=1)
 

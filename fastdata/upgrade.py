@@ -25,7 +25,7 @@ from xxhash import xxh3_64
 
 import fastdata
 from .common.arrays import IGNORE, NO_LIMIT
-from .common.saving import Saved
+from .common.saving import Saved, is_ours
 from .corpus.core import Corpus
 
 # %% ../nbs/21_upgrade.ipynb #055d3cad
@@ -158,7 +158,6 @@ _DECLARED = 'width tok seed pad_id vocab_size loss_func trg_tok classes n_inp ke
 _KEPT = dict(PackedDataset=['attention'], MaskedLMDataset=['n_ends'], PairDataset=['longest_target'],
              T5Dataset=['eos_id', 'decoder_start_id', 'raw_len'], MixedDataset=['datasets'])
 
-def _is_ours(task: Any) -> bool: return type(task).__module__ == 'fastdata'
 
 def _empty_task(task: Any, old: State) -> State:
     declared = {name: old[name] for name in _DECLARED if name in old}
@@ -167,7 +166,7 @@ def _empty_task(task: Any, old: State) -> State:
         declared['packed'] = True
     names = [name for kind, kept in _KEPT.items() if isinstance(task, getattr(fastdata, kind))
              for name in kept]
-    if not _is_ours(task):
+    if not is_ours(type(task)):
         names = [name for name, value in old.items() if not isinstance(value, _Gone)]
     return dict(form='empty', declared=declared, options=old['options'],
                 kept={name: old[name] for name in names})
@@ -250,11 +249,11 @@ def _restore_full_task(task: Any, old: State) -> None:
 
 def _restore_task(task: Any, old: State) -> None:
     if not old['n']: return task.restore(_empty_task(task, old))
-    if _is_ours(task): return _restore_full_task(task, old)
+    if is_ours(type(task)): return _restore_full_task(task, old)
     if any(base.__module__ == 'fastdata' and base is not fastdata.Task for base in type(task).__mro__):
         raise ValueError(f'This {type(task).__name__} extends a task of fastdata 0.1.0, and was '
                          'pickled with its data. Save its corpus with that version, and make it again')
-    task.restore(dict(form='attributes', attributes=old))
+    vars(task).update(old)
 
 # %% ../nbs/21_upgrade.ipynb #86644fb6
 _VALUES: dict[str, Callable[[State], State]] = {
@@ -280,10 +279,22 @@ _VALUES: dict[str, Callable[[State], State]] = {
 
 def restore_released(blank: Saved, old: State) -> None:
     "Fill `blank` from the attributes that version 0.1.0 pickled"
-    ours = [base.__name__ for base in type(blank).__mro__ if base.__module__.startswith('fastdata')]
-    if 'Task' in ours: return _restore_task(blank, old)
-    kind = next(name for name in ours if name in _VALUES)
-    blank.restore(_VALUES[kind](old))
+    ours = list(filter(is_ours, type(blank).__mro__))
+    names = [base.__name__ for base in ours]
+    if 'Task' in names: return _restore_task(blank, old)
+    kind = next((name for name in names if name in _VALUES), None)
+    if kind is None: return vars(blank).update(old)  # a tokenizer that a user wrote
+    values = _VALUES[kind](old)
+    if is_ours(type(blank)): return blank.restore(values)
+
+    # A user's subclass has a constructor of its own, so our part of it is made separately
+    our_part: Saved = object.__new__(ours[0])
+    our_part.restore(values)
+    users_part = {name: value for name, value in old.items() if not isinstance(value, _Gone)}
+    if kind == 'HFModel':  # torch keeps the user's layers in the same attributes as ours
+        vars(blank).update(vars(our_part) | users_part)
+    else:
+        vars(blank).update(users_part | vars(our_part))
 
 # %% ../nbs/21_upgrade.ipynb #4b2e65a0
 def _read(path: Path, old_names: list[str]) -> Any:
@@ -341,13 +352,36 @@ def _old_digests(task: Any, suffix: str = '') -> State:
         for i, source in enumerate(task.datasets):
             digests |= _old_digests(source, f' of source {i}{suffix}')
         return digests
-    if _is_ours(task): return {}
+    if is_ours(type(task)): return {}
     parent: Any = next(base for base in type(task).__mro__ if base.__module__ == 'fastdata')
     held = vars(task) if parent is fastdata.Task else dict(enumerate(parent.data(task)))
     return {f'data{suffix}': _old_digest(held)}  # type: ignore[arg-type]
 
+def _is_reframed(task: Any) -> bool:
+    "Whether `task` puts other tokens or token types round its texts than 0.1.0, with CLS and SEP, did"
+    if isinstance(task, fastdata.MixedDataset): return any(map(_is_reframed, task.datasets))
+    if not isinstance(task, fastdata.BertDataset | fastdata.MaskedLMDataset): return False
+    tok = task.tok
+    cls_id = tok.cls_token_id
+    sep_id = tok.sep_token_id
+    pair = tok.framing.pair
+    if task.options.get('pairs') and pair is not None and pair.n_added:
+        marks = pair.before, pair.between, pair.after
+        return marks != ((cls_id,), (sep_id,), (sep_id,)) or pair.types(1, 1) != [0, 0, 0, 1, 1]
+    single = tok.framing.single
+    if not single.n_added: return False
+    before, after = ((), ()) if None in (cls_id, sep_id) else ((cls_id,), (sep_id,))
+    keeps_own_ends = task.lens is not None  # with a text in each row
+    same_start = single.before == before or (keeps_own_ends and tok.add_bos)
+    same_end = single.after == after or (keeps_own_ends and tok.add_eos)
+    return not (same_start and same_end)
+
 def upgraded_loader_state(state: State, task: Any, identity: State) -> State:
     "`state` in today's form, to be checked against the `identity` of a loader over `task`"
+    if _is_reframed(task):
+        raise ValueError(f'This state was saved by fastdata 0.1.0, which framed rows with CLS and '
+                         f'SEP. They now follow the template of {task.tok}, so the batches would '
+                         'differ: the changelog says how to finish such a run')
     saved = dict(state['of'])
     world_size = saved.pop('world_size', None)
     max_tokens = saved.pop('max_tokens', None)

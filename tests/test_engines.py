@@ -269,6 +269,16 @@ def test_a_missing_engine_falls_back(monkeypatch):
     proving.checked_engine_of.cache_clear()
 
 
+def test_an_engine_with_another_api_falls_back(monkeypatch):
+    monkeypatch.setattr('tokie.Tokenizer', object)
+    proving.checked_engine_of.cache_clear()
+    ours, true_ids = pair('bert')
+    text = ENGLISH[:140_000]
+    assert [ours.encode_batch([text]).tokens.tolist()] == true_ids([text])
+    assert not ours.may_mismatch
+    proving.checked_engine_of.cache_clear()
+
+
 FAULTY = [f'Text {i} has a fault in it.' for i in range(10_000)]
 
 

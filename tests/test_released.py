@@ -8,9 +8,11 @@ from zipfile import ZipFile
 import pandas as pd
 import pytest
 import released_cases as cases
+import released_subclasses
 import torch
 from fastai.learner import load_learner
 from helpers import python
+from tokenizers import Tokenizer, processors
 
 import fastdata as fd
 from fastdata.upgrade import upgrade
@@ -73,6 +75,20 @@ def test_a_state_of_other_data_is_refused_with_its_version():
         dl.load_state_dict(EXPECTED['state own']['state'])
 
 
+@pytest.mark.parametrize('name, options, templates', [
+    ('bert', dict(seq_len=24), dict(single='[CLS] $A [SEP]', pair='[CLS] $A [SEP] $B [SEP]')),
+    ('mlm', dict(seq_len=8), dict(single='$A [SEP] [CLS]'))])
+def test_a_state_of_rows_that_are_now_framed_otherwise_is_refused(name, options, templates):
+    backend = Tokenizer.from_str(cases.subword_tok().spec['definition'])
+    backend.post_processor = processors.TemplateProcessing(
+        **templates, special_tokens=[('[CLS]', 2), ('[SEP]', 3)])
+    dls = getattr(fd, f'{name}_dls')(cases.sentences(), tok=backend, **options, **cases.CPU)
+    state = dls.state_dict()
+    as_released = {key: state[key] for key in ('seed', 'epoch', 'step', 'of')}
+    with pytest.raises(ValueError, match='0.1.0, which framed rows with CLS and SEP'):
+        dls.load_state_dict(as_released)
+
+
 def test_a_checkpoint_ends_with_the_weights_of_an_unbroken_run(released):
     assert cases.resumable_run('checkpoint.pt') == pytest.approx(EXPECTED['checkpoint'], abs=1e-5)
     assert torch.load('checkpoint.pt')['epoch'] == 3
@@ -126,6 +142,24 @@ def test_other_pickles_upgrade_whole(released):
         dl = fd.BatchDL(task, 4, shuffle=True)
         dl.load_state_dict(EXPECTED[f'state {name}']['state'])
         assert cases.following(dl) == EXPECTED[f'state {name}']['batches'], name
+
+
+def test_users_subclasses_upgrade_with_their_own_attributes(released):
+    upgrade('subclasses.pkl')
+    digits, lowered, loss, dl, model = pickle.loads(open('subclasses.pkl', 'rb').read())
+    assert digits('12').tolist() == [2, 3]
+    assert lowered.decode(lowered('Ab')) == 'ab'
+    assert (loss.weight, loss.label_smoothing) == (3, 0.1)
+    assert dl.tag == 'mine'
+    assert cases.listed(dl) == cases.listed(fd.BatchDL(fd.TwinSequence(8, 8), 4, seed=0))
+    expected, x = released_subclasses.scaled()
+    assert torch.equal(model(x), expected(x))
+
+
+@pytest.mark.parametrize('module', ['train.loader', 'tasks.lm', 'tasks.packed', 'tasks.tagging'])
+def test_a_pickle_that_names_an_old_module_names_the_command(module):
+    with pytest.warns(match='fastdata upgrade FILE'), pytest.raises(ModuleNotFoundError):
+        pickle.loads(f'cfastdata.{module}\nName\n.'.encode())
 
 
 def test_a_file_that_is_no_pickle_is_left_as_it_was(released):

@@ -72,6 +72,8 @@ def _on_each_tensor(function: Callable[[Tensor], Tensor], pred: Any) -> Any:
 @public
 class ScoredLoss(Saved):
     "The mean cross-entropy per scored target, added up over a model's heads"
+    _unsaved = ('group',)
+
     def __init__(
         self,
         label_smoothing: float = 0.,  # As in torch's `cross_entropy`

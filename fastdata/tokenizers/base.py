@@ -211,7 +211,8 @@ class TextTokenizer(Saved, Transform):
         return self
 
     def _encode(self, texts: pa.Array) -> Encoded:
-        raise NotImplementedError
+        raise NotImplementedError(f'{type(self).__name__} must define _encode(self, texts), '
+                                  'returning Encoded(ids, offsets)')
 
     def _encode_documents(self, texts: pa.Array, opens: np.ndarray, closes: np.ndarray,
                           seams: Seams) -> Encoded:

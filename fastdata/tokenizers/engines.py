@@ -34,7 +34,7 @@ class Engine:
         self.added = added  # Tokens that are matched whole, to try it on
 
     def load(self) -> None:
-        "Start the library. It raises `RuntimeError` or `ValueError` for a tokenizer that it lacks."
+        "Start the library. It raises an error for a tokenizer that it lacks."
         raise NotImplementedError
 
     def encode(self, texts: pa.Array) -> Encoded:

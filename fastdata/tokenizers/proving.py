@@ -150,8 +150,7 @@ class CheckedEngine:
         return encoded, rows
 
     def _passes_trial(self) -> bool:
-        try: self.engine.load()
-        except (ImportError, RuntimeError, ValueError): return False
+        self.engine.load()
         self._try_characters(_PLAIN_CODE_POINTS)
         if (self._verdicts[_PLAIN_CODE_POINTS] != _PROVED).any(): return False
         awkward = _awkward_texts(self.engine.added)
@@ -160,7 +159,11 @@ class CheckedEngine:
     def ready(self) -> bool:
         "Load and try the engine if that is not done yet, and say whether it is in use"
         with self._lock:
-            if not self._loaded: self.trusted = self._passes_trial()
+            if not self._loaded:
+                try:
+                    self.trusted = self._passes_trial()
+                except Exception:  # it lacks this tokenizer, or is a version with another API
+                    self.trusted = False
             self._loaded = True
         return self.trusted
 
