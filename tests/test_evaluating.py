@@ -16,6 +16,7 @@ from fastai.learner import AvgMetric, mk_metric
 from fastai.text.all import (
     AWD_LSTM,
     ClassificationInterpretation,
+    CrossEntropyLossFlat,
     Interpretation,
     Learner,
     awd_lstm_lm_config,
@@ -72,6 +73,17 @@ def test_the_worst_scores_and_label_sets_lead_back_to_the_table(capsys, options)
     interp.plot_top_losses(4)
     interp.show_results([0])
     assert capsys.readouterr().out.count('prediction:') == 5
+
+
+@pytest.mark.parametrize('loss', [CrossEntropyLossFlat, torch.nn.CrossEntropyLoss])
+def test_the_worst_rows_are_shown_under_other_losses_with_no_logit_as_a_probability(capsys, loss):
+    dls = fd.classification_dls(table(), TOK)
+    learn = quiet(Learner(dls, Counts(dls), loss_func=loss()))
+    interp = Interpretation.from_learner(learn)
+    interp.plot_top_losses(1)
+    shown = capsys.readouterr().out
+    assert f'{interp.losses.max().item():.4g}' in shown
+    assert ('probability' in shown) == (loss is CrossEntropyLossFlat)
 
 
 def test_a_taggers_confusion_matrix_and_report_count_words(capsys):

@@ -6,6 +6,7 @@
 __all__ = ['RowFrame', 'Items', 'ShownBatch', 'top_losses_table']
 
 # %% ../../nbs/learner/10_mistakes.ipynb #beae33a8
+from math import isclose
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -66,6 +67,10 @@ def _show_top_losses(x: ShownBatch, y: object, samples: object, outs: object, ra
                      losses: object, trunc_at: int = 300) -> None:
     top_losses_table(x.task, samples, outs, raws, losses, trunc_at).show()
 
+def _are_probabilities(pred: Tensor) -> bool:
+    "They are logits under a loss that has no `activation`, as torch's own have none"
+    return pred.min().item() >= 0 and isclose(pred.sum().item(), 1, abs_tol=0.01)
+
 def top_losses_table(task: Task, samples: Any, guesses: Any, preds: Any, losses: Any,
                      trunc_at: int) -> Table:
     "Each of `samples` with its prediction and its loss"
@@ -74,6 +79,7 @@ def top_losses_table(task: Task, samples: Any, guesses: Any, preds: Any, losses:
         row = described_row(task, sample, tuple(as_guess(task, guess) for guess in own_guesses))
         target = sample[task.n_inp]
         is_one_class = isinstance(preds, Tensor) and not target.ndim and not target.is_floating_point()
-        if is_one_class: row['probability'] = f'{preds[i].max():.3f}'
-        rows.append(row | dict(loss=f'{losses[i]:.4g}'))
+        if is_one_class and _are_probabilities(preds[i]):
+            row['probability'] = f'{preds[i].max().item():.3f}'
+        rows.append(row | dict(loss=f'{losses[i].item():.4g}'))
     return Table(rows, trunc_at)
