@@ -114,6 +114,13 @@ def test_a_row_is_found_whole_however_it_is_given():
     assert [2, 1] in column.array and [2] not in column.array
 
 
+def test_a_text_is_found_by_its_tokens():
+    column = pd.Series(TokenArray(TOK.encode_batch(['ab', 'c', 'ab', 'de'])))
+    assert (column == 'ab').tolist() == [True, False, True, False]
+    assert column.isin(['c', 'de', TOK('zz')]).tolist() == [False, True, False, True]
+    assert (column != pd.Series(['ab', 'c', 'x', 'y'], dtype=object)).tolist() == [False, False, True, True]
+
+
 def test_frames_can_be_compared_and_cells_still_compute_as_tensors():
     df, _ = both(0)
     pd.testing.assert_frame_equal(df, df.copy())

@@ -149,10 +149,15 @@ def _key_if_row(value: Any) -> bytes | None:
     try: return _key_of(integers(value, 'A row').astype(np.int64))
     except (TypeError, ValueError): return None
 
-def _keys_of(values: Any) -> np.ndarray:
+def _keys_of(values: Any, tok: Tokenizer | None) -> np.ndarray:
+    "A key for each of `values`. A text stands for the ids that `tok` gives it."
     if isinstance(values, pd.Series | pd.Index): values = values.array
     if isinstance(values, TokenArray): return values._keys()
-    return _objects(map(_key_if_row, values))
+    rows = _objects(values)
+    is_text = np.array([isinstance(row, str) for row in rows], bool)
+    if tok is not None and is_text.any():
+        rows[is_text] = _objects(tok.encode_batch(rows[is_text].tolist()))
+    return _objects(map(_key_if_row, rows))
 
 # %% ../../nbs/prepare/04_column.ipynb #1ffa71d3
 _MISSING = -1
@@ -383,8 +388,8 @@ class TokenArray(Saved, ExtensionArray):
     def _compare(self, other: Any, holds: Callable[[bytes, bytes], bool]) -> Any:
         "Whether `holds` for each row and `other`, or its own row of `other`. Never for a missing one."
         if isinstance(other, pd.Series | pd.Index | pd.DataFrame): return NotImplemented
-        if _is_one_row(other): theirs = _keys_of([other]).repeat(len(self))
-        else: theirs = _keys_of(other)
+        if _is_one_row(other): theirs = _keys_of([other], self.tok).repeat(len(self))
+        else: theirs = _keys_of(other, self.tok)
         if len(theirs) != len(self): raise ValueError('Lengths must match to compare')
         return np.array([ours is not None and key is not None and holds(ours, key)
                          for ours, key in zip(self._each(_key_of), theirs)], bool)
@@ -404,7 +409,7 @@ class TokenArray(Saved, ExtensionArray):
         return _is_one_row(item) and bool((self == item).any())
 
     def isin(self, values: Any) -> np.ndarray:
-        wanted = set(_keys_of(values)) - {None}
+        wanted = set(_keys_of(values, self.tok)) - {None}
         if pd.isna(values if isinstance(values, TokenArray) else _objects(values)).any():
             wanted.add(None)
         return np.array([key in wanted for key in self._each(_key_of)], bool)
