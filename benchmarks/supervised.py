@@ -1,6 +1,7 @@
 "Text pairs to their first batch, and the memory that millions of labelled rows take"
 import subprocess
 import sys
+from functools import cache
 from itertools import count
 
 import numpy as np
@@ -15,10 +16,15 @@ from .timing import BS, once, race, row
 BERT = 'google-bert/bert-base-uncased'
 
 
+@cache
+def words_of(text):
+    words = pa.array(text.raw.decode().split(), pa.large_string())
+    return words.filter(pc.match_substring_regex(words, r'^\w{1,14}[.,]?$'))
+
+
 def random_sentences(text, n, n_words, seed):
     "Runs of the text's own words, of half to one and a half times `n_words`"
-    words = pa.array(text.raw.decode().split(), pa.large_string())
-    words = words.filter(pc.match_substring_regex(words, r'^\w{1,14}[.,]?$'))
+    words = words_of(text)
     rng = np.random.default_rng(seed)
     sizes = rng.integers(n_words // 2, n_words * 3 // 2 + 1, n)
     starts = rng.integers(0, len(words) - sizes.max(), n)
