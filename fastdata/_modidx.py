@@ -1391,6 +1391,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes.ShownBatch': ( 'learner/mistakes.html#shownbatch',
                                                                                      'fastdata/learner/mistakes.py'),
+                                           'fastdata.learner.mistakes._are_probabilities': ( 'learner/mistakes.html#_are_probabilities',
+                                                                                             'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes._show_top_losses': ( 'learner/mistakes.html#_show_top_losses',
                                                                                            'fastdata/learner/mistakes.py'),
                                            'fastdata.learner.mistakes.top_losses_table': ( 'learner/mistakes.html#top_losses_table',

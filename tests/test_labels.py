@@ -232,6 +232,21 @@ def test_labels_that_do_not_go_with_the_options_are_refused(options, message):
     with pytest.raises(ValueError, match=message): fd.classification_dls(table(), **options)
 
 
+@pytest.mark.parametrize('cell', ['', 'n/a', 'NaN', '#DIV/0!'])
+@pytest.mark.parametrize('options', [dict(label=('a', 'b')), dict(label='a', regression=True)], ids=str)
+def test_a_bad_cell_among_flags_or_scores_is_named(tmp_path, cell, options):
+    (tmp_path / 'rows.csv').write_text(f'text,a,b\nx,1,0\ny,{cell},0\nz,0,1\n')
+    with pytest.raises(ValueError, match='(?i)row 1'):
+        fd.classification_dls(tmp_path / 'rows.csv', valid=0, **options)
+
+
+def test_columns_of_yes_and_no_are_flags():
+    columns = dict(text=['x', 'y'], a=['Yes', 'no'], b=['no', 'yes'])
+    dls = fd.classification_dls(columns, label=('a', 'b'), valid=0)
+    assert dls.classes == ['a', 'b']
+    assert everything(dls.train_ds)[-1].tolist() == [[1, 0], [0, 1]]
+
+
 def test_a_model_of_pairs_refuses_one_text():
     dls = fd.classification_dls(table(), field=('text', 'other'))
     with pytest.raises(TypeError, match='reads pairs'): dls.test_dl(['ab'])

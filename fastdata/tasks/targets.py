@@ -70,7 +70,8 @@ class RegressionLoss(CellLoss):
 
 # %% ../../nbs/tasks/11_targets.ipynb #7c15cf57
 _Lists = pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray
-_FLAGS = {'0': False, '0.0': False, 'false': False, '1': True, '1.0': True, 'true': True}
+_FLAGS = {'0': False, '0.0': False, 'false': False, 'no': False,
+          '1': True, '1.0': True, 'true': True, 'yes': True}
 
 def _in_parts(labels: Any) -> pa.Array | None:
     "`labels` as lists or records, if each has several parts"
@@ -148,8 +149,10 @@ def _scores_of(column: Any) -> np.ndarray:
     values = as_arrow(column, 'label', kinds=object)
     if values.type == pa.large_string(): values = pc.utf8_trim_whitespace(values)
     try: numbers = values.cast(pa.float32(), safe=False)
-    except pa.ArrowException as error:
-        raise ValueError(f'With regression=True the labels must be numbers: {error}') from None
+    except pa.ArrowException:
+        row = pd.to_numeric(values.to_pandas(), errors='coerce').isna().argmax()
+        raise ValueError('With regression=True the labels must be numbers, and row '
+                         f'{row} has {values[row].as_py()!r:.60}') from None
     scores = numbers.to_numpy(zero_copy_only=False)
     if not np.isfinite(scores).all():
         row = np.isfinite(scores).argmin()
@@ -218,14 +221,18 @@ def _part_names(parts: pa.Array | None) -> list:
     return list(range(len(parts[0])))
 
 def _refuse_numbered_columns(parts: pa.StructArray) -> None:
-    "Refuse columns of counts or ratings, whose values are no names of classes"
+    "Refuse columns of ratings, or of flags with a bad cell, whose values are no names of classes"
     for name, column in zip(parts.type.names, parts.flatten()):
-        values = column.unique().to_pylist()
-        is_numeric = pd.to_numeric(pd.Series(values), errors='coerce').notna().all()
-        strangers = [value for value in values if str(value).strip().lower() not in _FLAGS]
-        if is_numeric and strangers:
-            raise ValueError(f'The column {name!r} holds {strangers[0]!r}, and a column for a '
-                             'class holds 0 or 1. For scores, pass regression=True')
+        cells = column.cast(pa.large_string()).fill_null('').to_pandas().str.strip().str.lower()
+        is_flag = cells.isin(_FLAGS)
+        filled = cells[cells != '']
+        if filled.empty or is_flag.all(): continue
+        is_numeric = pd.to_numeric(pd.Series(filled.unique()), errors='coerce').notna().all()
+        is_mostly_flags = 2 * is_flag.sum() > len(filled)
+        if is_numeric or is_mostly_flags:
+            row = int(is_flag.argmin())
+            raise ValueError(f'The column {name!r} holds {column[row].as_py()!r} in row {row}, and a '
+                             'column for a class holds 0 or 1. For scores, pass regression=True')
 
 def labeling_of(
     *splits: Collection,  # The labels of each
@@ -244,7 +251,8 @@ def labeling_of(
     if regression: return Labeling('scores', _part_names(first))
     if first is not None and all(each is not None and _are_flags(each) for each in parts):
         return Labeling('flags', _part_names(first) if classes is None else list(classes))
-    if isinstance(first, pa.StructArray): _refuse_numbered_columns(first)
+    for each in parts:
+        if isinstance(each, pa.StructArray): _refuse_numbered_columns(each)
     has_several = first is not None or label_delim is not None
     if classes is None:
         columns = [_listed(labels, label_delim)[0] for labels in splits] if has_several else splits

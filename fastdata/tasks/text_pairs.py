@@ -39,7 +39,7 @@ def pair_template(tok: Tokenizer | None) -> Template:
 def two_sides(pairs: Any) -> tuple[Any, Any]:
     "The first and the second texts of `pairs`"
     if isinstance(pairs, pa.StructArray): return pairs.field(0), pairs.field(1)
-    rows = list(pairs)
+    rows = pairs.to_pylist() if isinstance(pairs, pa.Array) else list(pairs)
     for row in rows:
         if not isinstance(row, tuple | list) or len(row) != 2:
             raise TypeError(f"This model reads pairs, such as ('a text', 'another'), not {row!r:.60}")
