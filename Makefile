@@ -5,6 +5,7 @@ QUARTO := $(abspath $(VENV))/quarto
 NEW_TOKENIZERS := $(abspath $(VENV))/tokenizers-1
 export PATH := $(BIN):$(PATH)
 export TEXT PAIRS
+export HF_HUB_DISABLE_TELEMETRY := 1
 # Your own Quarto if there is one, or else conda-forge's
 WITH_QUARTO := $(if $(shell command -v quarto),,micromamba run -p $(QUARTO))
 
@@ -20,7 +21,9 @@ test: env seaweedfs  ## The notebooks, then pytest
 test-bounds: env  ## The kernels' tests, compiled apart with bounds checks
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds $(BIN)/pytest -q -k 'not distributed and not cluster'
 
-test-models: env  ## Pretrained BERT and T5 judge our batches (downloads 700 MB; TEXT=path for your own English)
+test-models: env  ## Pretrained models judge our batches, and the manual's slow cells run (downloads 2 GB)
+	$(BIN)/nbdev-test --flags models nbs/tutorials
+	$(BIN)/nbdev-test --flags models nbs/guides
 	$(BIN)/pytest -q -s -m models
 
 test-engines: env  ## The fast tokenizing engines on every code point (TEXT=path adds your own text)
@@ -45,7 +48,7 @@ export: env  ## Notebooks to modules, dropping the kernels compiled from the old
 	rm -rf $(VENV)/bounds
 
 outputs: export quarto  ## Run the notebooks, store their outputs and remake README.md
-	OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore::FutureWarning $(BIN)/nbdev-test --save
+	OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore::FutureWarning $(BIN)/nbdev-test --save --flags models
 	$(BIN)/nbdev-clean
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 

@@ -4811,6 +4811,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'fastdata/tutorials/reference.py'),
                                               'fastdata.tutorials.reference.Entry._repr_markdown_': ( 'tutorials/reference.html#entry._repr_markdown_',
                                                                                                       'fastdata/tutorials/reference.py'),
+                                              'fastdata.tutorials.reference._has_own_options': ( 'tutorials/reference.html#_has_own_options',
+                                                                                                 'fastdata/tutorials/reference.py'),
                                               'fastdata.tutorials.reference._table': ( 'tutorials/reference.html#_table',
                                                                                        'fastdata/tutorials/reference.py'),
                                               'fastdata.tutorials.reference._table_row': ( 'tutorials/reference.html#_table_row',

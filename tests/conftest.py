@@ -9,6 +9,7 @@ from hypothesis import settings
 settings.register_profile('seeded', derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile('seeded')
 os.environ.setdefault('GLOO_SOCKET_IFNAME', 'lo0' if os.uname().sysname == 'Darwin' else 'lo')
+os.environ.setdefault('HF_HUB_DISABLE_TELEMETRY', '1')  # trl's trainers would report their use
 torch.set_num_threads(1)
 
 

@@ -121,3 +121,8 @@ def test_a_report_of_lost_data_names_the_users_own_line():
     with pytest.warns(fastdata.DataWarning, match='were cut') as caught:
         fastdata.classification_dls((['a b c d', 'e f g h'], ['x', 'y']), seq_len=3, valid=0)
     assert caught.pop(fastdata.DataWarning).filename == __file__
+
+
+def test_the_reference_has_each_public_name_once():
+    pages = ''.join(path.read_text() for path in (ROOT.parent / 'nbs' / 'reference').glob('*.ipynb'))
+    assert sorted(re.findall(r'"show_doc\((\w+)\)', pages)) == fastdata.__all__

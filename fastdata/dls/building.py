@@ -181,7 +181,13 @@ def twin_dls(
     mask: Annotated[bool, 'Leave the first half, which cannot be predicted, unscored'] = True,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches of `0w0w`"
+    """Loaders for the copy task, whose rows are `0w0w` for a random word `w`.
+
+    A batch is `(x, y)`, where `y` holds the next tokens. A model needs 128 embeddings.
+
+        dls = twin_dls(seq_len=32, n_items=3200)
+        Learner(dls, model, metrics=MaskedAccuracy).fit_one_cycle(3, 1e-2)
+    """
     loading = Loading.among(options | dict(bs=bs))
     train = TwinSequence(seq_len, whole('n_items', n_items), mask=mask)
     if isinstance(valid, Integral):

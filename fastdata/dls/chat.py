@@ -136,7 +136,14 @@ def chat_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Next-token batches of conversations, in which only the assistant's turns are scored"
+    """Loaders of conversations, in which only the assistant's turns are scored.
+
+    The ids are those of the tokenizer's `apply_chat_template`. A batch is `(x, y)`, or with
+    `pack=True`, `(x, positions, doc_ids, y)`. `y` holds the next tokens, or -100.
+
+        dls = chat_dls('chats.jsonl', 'HuggingFaceTB/SmolLM2-135M-Instruct', 2048, bs=8)
+        HFTrainer(model, args, dls.train_ds, dls.valid_ds).train()
+    """
     options |= dict(bs=bs)
     task_options = dict(seq_len=whole('seq_len', seq_len),
                         overflow=choice('overflow', overflow, ChatOverflow))
@@ -169,7 +176,14 @@ def preference_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches of a chosen and a rejected answer to each prompt, with only the answers scored"
+    """Loaders of a chosen and a rejected answer to each prompt. Only the answers are scored.
+
+    A batch is `(x, attention_mask, y)`, each shaped (pairs, 2, width), with the chosen row
+    first. `dls.loss_func` is DPO's loss, for a model that returns `(logits, reference_logits)`.
+
+        dls = preference_dls('pairs.jsonl', 'HuggingFaceTB/SmolLM2-135M-Instruct', 1024, bs=4)
+        dls.as_dict(dls.one_batch())  # what trl's DPOTrainer collates
+    """
     options |= dict(bs=bs, template=template, unusable=unusable)
     task_options = dict(seq_len=whole('seq_len', seq_len), pad_to_multiple=pad_to_multiple,
                         overflow=choice('overflow', overflow, PreferenceOverflow))

@@ -110,7 +110,15 @@ def lm_dls(
     attention: Attention = None,
     **options: Any,
 ) -> TaskLoaders:
-    "Next-token batches. With `field=('prompt', 'completion')`, only the completions are scored."
+    """Loaders for a causal language model.
+
+    A batch is `(x, y)`, where `y` holds the next tokens, and -100 where nothing is scored. With
+    `pack=True` it is `(x, positions, doc_ids, y)`. With `field=('prompt', 'completion')`, only
+    the completions are scored. A model needs `dls.vocab_size` embeddings.
+
+        dls = lm_dls('books/', seq_len=1024, bs=32, tok='openai-community/gpt2')
+        Learner(dls, model, metrics=bpc).fit_one_cycle(1)
+    """
     loading = Loading.among(options | dict(bs=bs))
     seq_len = whole('seq_len', seq_len)
     texts = find_texts(source, valid, tok, options)
@@ -149,7 +157,14 @@ def mlm_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Masked-LM batches"
+    """Loaders for a masked language model.
+
+    A batch is `(x, attention_mask, y)`, where `y` holds the hidden tokens, and -100 elsewhere.
+    Training masks are new in every epoch, and validation masks never change.
+
+        dls = mlm_dls('books/', seq_len=128, tok='FacebookAI/roberta-base')
+        Learner(dls, HFModel(model, dls), metrics=MaskedAccuracy).fit_one_cycle(1)
+    """
     task_options = dict(Masking.among(options).changed(), seq_len=whole('seq_len', seq_len),
                         layout=layout, overflow=overflow, pad_to_multiple=pad_to_multiple)
     task = TextTask(JointLMDataset if joint else MaskedLMDataset,
@@ -173,7 +188,14 @@ def bert_dls(
     n_items: NItems = None,
     **options: Any,
 ) -> TaskLoaders:
-    "BERT batches, from a sentence on each line by default"
+    """Loaders for BERT's pre-training: masked tokens, and a question about two spans of text.
+
+    A batch is `(x, token_types, attention_mask, y, pair_label)`. By default a text has one
+    sentence on each line, and blank lines between its documents.
+
+        dls = bert_dls('wiki.txt', seq_len=128, tok='google-bert/bert-base-uncased')
+        Learner(dls, HFModel(model, dls)).fit_one_cycle(1)
+    """
     task_options = dict(BertMasking.among(options).changed(), seq_len=whole('seq_len', seq_len),
                         pairs=pairs, short_seq_prob=short_seq_prob, epochs=epochs, n_items=n_items)
     default_tok = ByteTextTokenizer(specials=['<mask>', '<cls>', '<sep>'])
@@ -204,7 +226,14 @@ def t5_dls(
     n_items: NItems = None,
     **options: Any,
 ) -> TaskLoaders:
-    "Span-corruption batches. In Megatron's style it reads as `bert_dls` does."
+    """Loaders for T5's pre-training, in which a decoder restores spans that were cut out.
+
+    A batch is `(x, decoder_input, attention_mask, y)`. In Megatron's style, the text is read as
+    `bert_dls` reads it.
+
+        dls = t5_dls('books/', seq_len=512, tok='google-t5/t5-small')
+        Learner(dls, HFModel(model, dls)).fit_one_cycle(1)
+    """
     n_sentinels = t5_sizes(seq_len, style, mask_prob, mean_span).sentinels
     if eos is not None and style != 'paper':
         raise ValueError("eos is for style='paper', which joins texts")

@@ -178,7 +178,14 @@ def classification_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches with a class, several classes or scores for each text. The classes are at `dls.classes`."
+    """Loaders that give each text, or each pair of texts, a class, several classes or scores.
+
+    A batch is `(x, attention_mask, y)`, or for pairs `(x, token_types, attention_mask, y)`. The
+    classes are at `dls.classes`, and a model needs `dls.c` outputs.
+
+        dls = classification_dls('reviews.csv', 'google-bert/bert-base-uncased', label='stars')
+        Learner(dls, HFModel(model, dls), metrics=accuracy).fine_tune(1, 1e-4)
+    """
     reading = Reading.among(options | dict(field=field))
     loading = Loading.among(options | dict(bs=bs))
     is_corpus = isinstance(source, Corpus) or is_store(source)
@@ -249,7 +256,14 @@ def tagging_dls(
     pad_to_multiple: PadToMultiple = 1,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches with a tag for each word. The tags are at `dls.classes`."
+    """Loaders that give each word a tag.
+
+    A batch is `(x, attention_mask, y)`, where `y` holds a tag at the first piece of each word,
+    and -100 elsewhere. The tags are at `dls.classes`, and a model needs `dls.c` outputs.
+
+        dls = tagging_dls('train.conll', 'google-bert/bert-base-cased', valid='dev.conll')
+        Learner(dls, HFModel(model, dls), metrics=EntityF1()).fit_one_cycle(3, 1e-4)
+    """
     reading = TableReading.among(options)
     columns = ConllColumns.among(options)
     loading = Loading.among(options | dict(bs=bs))
@@ -342,7 +356,14 @@ def translation_dls(
     eos_id: EosId = None,
     **options: Any,
 ) -> TaskLoaders:
-    "Batches of pairs. Those with a blank side are dropped, and counted in `dls.n_blank`."
+    """Loaders of source and target texts, for an encoder and a decoder.
+
+    A batch is `(source, decoder_input, source_mask, y)`. The tokenizers are at `dls.tok` and
+    `dls.trg_tok`. Pairs with a blank side are dropped, and counted in `dls.n_blank`.
+
+        dls = translation_dls('multi30k/', ('.en', '.de'), max_tokens=4096)
+        dls.test_dl(['A dog runs.']).translations(learn)
+    """
     reading = TableReading.among(options)
     loading = Loading.among(options | dict(bs=bs))
     src_tok, trg_tok = _pair_of_toks(tok, shared)

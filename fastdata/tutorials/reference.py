@@ -25,8 +25,13 @@ def _table_row(parameter: Parameter, meaning: str) -> str:
     cells = [f'`{name}`', ' '.join(meaning.split()), kind.replace('[', r'\[')]
     return '| ' + ' | '.join(cell.replace('|', r'\|') for cell in cells) + ' |'
 
+def _has_own_options(thing: Any) -> bool:
+    "False for a property, and for a class whose constructor comes from another library"
+    if not isinstance(thing, type): return callable(thing)
+    return getattr(thing.__init__, '__module__', '').startswith('fastdata')  # type: ignore[misc]
+
 def _table(thing: Any) -> str:
-    if not callable(thing): return ''  # a property
+    if not _has_own_options(thing): return ''
     parameters = [o for o in signature(thing).parameters.values() if o.name != 'self']
     if not parameters: return ''
     meanings = docments(thing)
