@@ -1,6 +1,6 @@
 "Text in, training batches out. Each public name loads its module on first use."
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 import sys
 from importlib import import_module
