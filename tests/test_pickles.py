@@ -9,6 +9,7 @@ import pytest
 import torch
 from fastai.learner import Learner
 from helpers import TOK, listed, sentences, tagged, texts
+from released_cases import subword_tok
 from released_subclasses import Digits, Lowered, Scaled, TaggedDL, Weighted, scaled
 
 import fastdata as fd
@@ -17,7 +18,7 @@ FRAME = pd.DataFrame(dict(text=sentences(12), other=sentences(12, 1), id=range(1
                           label=[0, 1] * 6, tags=['x y', 'y'] * 6))
 CHATS = [dict(messages=[dict(role='user', content=text), dict(role='assistant', content=other)])
          for text, other in zip(FRAME.text, FRAME.other)]
-TEMPLATE = '{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}'
+TEMPLATE = '{% for m in messages %}{{ m.role }}: {{ m.content }} [SEP] {% endfor %}'
 
 
 def from_parts(folder):
@@ -32,7 +33,7 @@ def mixed(folder):
 
 
 DLS = {
-    'chat': lambda folder: fd.chat_dls(CHATS, TOK, 128, template=TEMPLATE, pack=True),
+    'chat': lambda folder: fd.chat_dls(CHATS, subword_tok(), 128, template=TEMPLATE, pack=True),
     'preferences': lambda folder: fd.preference_dls(
         FRAME.assign(no='no'), TOK, 128, field=('text', 'other', 'no')),
     'text pairs': lambda folder: fd.classification_dls(FRAME, TOK, field=('text', 'other')),
@@ -44,13 +45,24 @@ DLS = {
 }
 
 
+def modules_in(data):
+    strings = [str(argument) for _, argument, _ in pickletools.genops(data)]
+    return [text for text in strings if text.startswith('fastdata.')]
+
+
 @pytest.mark.parametrize('name', DLS)
 def test_a_pickled_learner_names_only_the_package(name, tmp_path):
     learn = Learner(DLS[name](tmp_path / 'parts'), torch.nn.Linear(1, 1))
     data = pickle.dumps((learn, learn.dls.new_empty(), fd.EntityF1()))
-    strings = [str(argument) for _, argument, _ in pickletools.genops(data)]
-    assert [text for text in strings if text.startswith('fastdata.')] == []
+    assert modules_in(data) == []
     assert listed(pickle.loads(data)[0].dls.train) == listed(learn.dls.train)
+
+
+def test_a_pickled_report_names_only_the_package():
+    for report in fd.classification_dls(FRAME, TOK).summary(), fd.overlap(texts(), texts(5), n=4):
+        data = pickle.dumps(report)
+        assert modules_in(data) == []
+        assert repr(pickle.loads(data)) == repr(report)
 
 
 def test_a_subclass_of_hfmodel_keeps_its_own_layers():

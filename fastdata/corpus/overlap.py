@@ -18,6 +18,7 @@ import pandas as pd
 from ..common.checks import whole
 from ..common.display import Table, paragraph, show
 from ..common.kernels import kernel
+from ..common.saving import Saved, public
 from .core import Corpus, shared_tokenizer
 
 # %% ../../nbs/corpus/21_overlap.ipynb #b02b23ea
@@ -187,7 +188,8 @@ def shared_passages(train: Iterable[Corpus], held_out: Corpus, n: int) -> pd.Dat
 _SHOWN_PASSAGES = 5
 _SHOWN_TOKENS = 1000
 
-class Overlap:
+@public
+class Overlap(Saved):
     "What `overlap` found. As a sequence or an array, it is each held-out document's share."
     def __init__(self, held_out: Corpus, n: int, passages: pd.DataFrame,
                  max_n: int = _SHOWN_PASSAGES):
@@ -196,6 +198,9 @@ class Overlap:
         self.passages = passages
         self._max_n = max_n
         self._spans = held_out.document_spans()
+
+    def saved_values(self) -> dict[str, Any]:
+        return dict(held_out=self.held_out, n=self.n, passages=self.passages, max_n=self._max_n)
 
     @cached_property
     def shares(self) -> np.ndarray:

@@ -9,13 +9,16 @@ __all__ = ['Summary']
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from io import BytesIO
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from ..common.display import Grid, paragraph, visible
-from .facts import RUN, SplitFacts
+from ..common.saving import Saved, public
+from .facts import RUN, SideFacts, SplitFacts
 
 # %% ../../nbs/dls/12_summary.ipynb #859624dd
 _SHOWN_CLASSES = 20
@@ -81,11 +84,23 @@ _SAMPLED_FACTS = dict(lengths='lengths', unknown='unknown tokens', duplicates='d
                       in_training='documents in training', shared_runs='runs in training',
                       batches='padding and targets')
 
-class Summary:
+@public
+class Summary(Saved):
     "The `SplitFacts` of each split by its name, and the `reports` made while the data was prepared"
     def __init__(self, splits: dict[str, SplitFacts], reports: Sequence[str]):
         self.splits = splits
         self.reports = list(reports)
+
+    def saved_values(self) -> dict[str, Any]:
+        splits = {name: asdict(facts) for name, facts in self.splits.items()}
+        return dict(splits=splits, reports=self.reports)
+
+    def restore(self, values: dict[str, Any]) -> None:
+        self.reports = values['reports']
+        self.splits = {}
+        for name, facts in values['splits'].items():
+            sides = {side: SideFacts(**found) for side, found in facts['sides'].items()}
+            self.splits[name] = SplitFacts(**facts | dict(sides=sides))
 
     def __getitem__(self, split: str) -> SplitFacts: return self.splits[split]
 
