@@ -66,9 +66,11 @@ _PUBLIC = {
 }
 # Other classes that pickles name as `fastdata.Name`. These names must last as long as the public ones.
 _SAVED = {
+    'Overlap': 'corpus.overlap',
     'TaskLoaders': 'dls.building',
     'ChatReader': 'dls.chat',
     'TextReader': 'dls.running_text',
+    'Summary': 'dls.summary',
     'LabeledReader': 'dls.supervised',
     'PairReader': 'dls.supervised',
     'TaggedReader': 'dls.supervised',
