@@ -3,6 +3,7 @@ import gzip
 import re
 from concurrent.futures import Executor, Future
 from copy import deepcopy
+from io import StringIO
 
 import datasets
 import fsspec
@@ -623,3 +624,28 @@ def test_stores_are_opened_by_the_rule_that_text_is_read_by(tmp_path, names):
         everything = fd.Corpus.open(where, splits=False)
         assert len(deepcopy(everything)) == 2 * len(one_file)
         assert fd.lm_dls(where, 4, splits=False, valid=0).train_ds.corpus.n_tokens >= everything.n_tokens
+
+
+@pytest.mark.filterwarnings('error::fastdata.DataWarning')
+def test_a_store_that_is_named_alone_opens_with_no_word(tmp_path):
+    BYTES.encode_batch(['a']).save(tmp_path / 'test_plan')
+    assert len(fd.Corpus.open(tmp_path / 'test_plan.bin')) == 1
+
+
+def test_a_list_of_urls_and_paths_follows_the_rule(tmp_path_factory):
+    folder = tmp_path_factory.mktemp('here')
+    write(folder, '.txt', A='a', B='dev')
+    fsspec.filesystem('memory').put(str(folder / 'a.txt'), '/mixed/train.txt')
+    files = split_files(find_files(['memory://mixed/train.txt', folder / 'dev.txt']))
+    assert [[name_of(file) for file in found.files] for found in files] == [['train.txt'], ['dev.txt']]
+
+
+@pytest.mark.filterwarnings('ignore::fastdata.DataWarning')
+def test_marks_are_honoured_in_lines_of_json():
+    table = SPLIT_TABLE.assign(prompt='say', completion=SPLIT_TABLE.text, label=[0, 1, 0, 1, 0])
+    lines = table.to_json(orient='records', lines=True)
+    for dls in (fd.lm_dls(lines.splitlines(), 8, bs=2, format='jsonl'),
+                fd.lm_dls(StringIO(lines), 8, bs=2, format='jsonl'),
+                fd.classification_dls(StringIO(lines), BYTES, bs=2, format='jsonl'),
+                fd.chat_dls(StringIO(lines), BYTES, 99, template=False)):
+        assert letters_in(dls) == [{'A'}, {'B'}]

@@ -120,22 +120,24 @@ class _Entry(NamedTuple):
     files: list[str]
 
 def _entries(folder: str, files: list[str]) -> Iterator[_Entry]:
+    "`folder` ends in a slash, or is empty if the files share none, as a path and a URL do not"
     inside: dict[str, list[str]] = {}
-    for file in files: inside.setdefault(file[len(folder) + 1:].partition('/')[0], []).append(file)
+    for file in files: inside.setdefault(file[len(folder):].partition('/')[0], []).append(file)
     roles = roles_among(inside)
     for name, held in inside.items():
-        entry = _Entry(roles.get(name, 'other'), f'{folder}/{name}', held)
+        entry = _Entry(roles.get(name, 'other'), folder + name, held)
         if entry.role in HELD_OUT or held[0] == entry.path:
             yield entry
             continue
-        below = list(_entries(entry.path, held))
+        below = list(_entries(f'{entry.path}/', held))
         if {part.role for part in below} <= {'other', entry.role}: yield entry
         else: yield from below
 
 class Roles:
     "The files of a source, by the split that they are named for"
     def __init__(self, found: Listing):
-        self.entries = list(_entries(found.root.rstrip('/'), found.files))
+        folder = f"{found.root.rstrip('/')}/" if found.root else ''
+        self.entries = list(_entries(folder, found.files))
         self.present = {entry.role for entry in self.entries}
 
     def paths(self, *roles: str) -> list[str]:

@@ -165,6 +165,8 @@ def _check_one_split(items: list[str | os.PathLike], found: list[_Found]) -> Non
     typed = [_slashed(location(item)) for item in items]
     files = [_slashed(each.path) for each in found]
     is_folder = len(typed) == 1 and files[0].startswith(f'{typed[0]}/')
+    is_named_alone = len(files) == 1 and not is_folder and not has_magic(typed[0])
+    if is_named_alone: return
     root = typed[0] if is_folder else shared_root(typed, files)
     listing = Listing(files, root, f"{', '.join(typed):.200}", typed, is_folder)
     roles = held_out_roles(listing)

@@ -7,6 +7,7 @@ __all__ = ['ChatTok', 'ChatOverflow', 'ChatReader', 'chat_dls', 'preference_dls'
 
 # %% ../../nbs/dls/04_chat.ipynb #4845f98c
 from dataclasses import dataclass, replace
+from io import IOBase
 from typing import Annotated, Any, Literal
 
 from ..common.checks import choice, whole
@@ -81,7 +82,8 @@ def _loaders(recipe: _Recipe, source: TextSource, valid: Valid, task: Any, task_
              options: dict[str, Any]) -> TaskLoaders:
     loading = Loading.among(options)
     selection = Selection.among(options)
-    plan = plan_splits(source, valid, recipe.reading, selection)
+    reading = replace(recipe.reading, format='jsonl') if isinstance(source, IOBase) else recipe.reading
+    plan = plan_splits(source, valid, reading, selection)
     corpus = recipe.ready(plan.source, selection)
     if corpus is None: corpus = recipe.encoded(Source(plan.source, recipe.reading, selection=selection))
     elif recipe.chatting.changed() and plan.held_out is None:

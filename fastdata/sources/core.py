@@ -482,6 +482,8 @@ class Source:
 
     def column_names(self) -> list:
         "The names of the columns of its files, or of its table"
+        if isinstance(self.data, list | tuple) and self.reading.format == 'jsonl':
+            return _with_column_names(self.data, self.reading, self.name)[1]
         if not self.files: return column_names(self.data)
         if self.plain or not self.repeatable: return []
         return list(dict.fromkeys(name for file in self.files for name in self._names_in(file)))

@@ -368,7 +368,7 @@ def _training(source: Any, label: Label, valid: Valid, reading: Reading,
     if columns is None:
         return _from_given_labels(source, _given_labels(label), valid, reading, documents)
     found = find_files(source)
-    if found is None: source = rereadable(source, valid)
+    if found is None: source = rereadable(source, valid, reading)
     else: source = _files_of_texts(found)
     if found is not None and _is_text_per_file(source, reading):
         return _from_classes(source, valid, reading)

@@ -260,7 +260,7 @@ def read_pairs(
     source: Any
     if exts is not None:
         source, valid, test = _parallel_splits(path, exts, train, valid, test, reading.splits)
-    else: source = _two_sides(rereadable(path, valid))
+    else: source = _two_sides(rereadable(path, valid, reading))
     table = None
     if not isinstance(source, Parallel | _Columns):
         source, valid = held_apart(source, valid, reading.splits, test)

@@ -28,7 +28,7 @@ from ..common.dealing import cut_points, dealt
 from ..common.kernels import kernel
 from ..common.store_paths import is_store
 from ..common.strings import as_arrow, offsets_of
-from .core import Reading, Source, TextSource, held_out, holds_tokens
+from .core import Reading, Source, TableReading, TextSource, held_out, holds_tokens, rows_of_strings
 from .marks import marking_columns, role_of
 from .paths import FileList, find_files
 from .selection import Selection
@@ -314,9 +314,12 @@ def with_kept_marks(plan: Plan, valid: Valid, kept: Any, reading: Reading) -> Pl
     return plan_rows(plan.source, stated, Source(kept, reading))
 
 # %% ../../nbs/sources/08_validation.ipynb #ee0ea7db
-def rereadable(source: Any, valid: Valid) -> Any:
+def rereadable(source: Any, valid: Valid, reading: TableReading) -> Any:
     "`source`, as a list if it is a one-time run of rows whose columns will be looked at"
-    if not isinstance(source, Iterator) or isinstance(source, IOBase): return source
+    if not isinstance(source, Iterator): return source
+    if reading.format == 'jsonl':
+        source = iter(rows_of_strings(source, Reading(format='jsonl'), f'The {type(source).__name__}'))
+    elif isinstance(source, IOBase): return source
     head = list(islice(source, 1))
     has_marks = marking_columns(column_names(head)) or names_a_column(valid)
     if has_marks or callable(valid): return [*head, *source]
@@ -325,7 +328,7 @@ def rereadable(source: Any, valid: Valid) -> Any:
 def plan_splits(source: Any, valid: Valid, reading: Reading = Reading(),
                 selection: Selection = Selection()) -> Plan:
     "Apply the rule for splits to `source`, and settle `valid` for the rows that `selection` reads"
-    source, valid = held_apart(rereadable(source, valid), valid, reading.splits)
+    source, valid = held_apart(rereadable(source, valid, reading), valid, reading.splits)
     if is_another_source(valid) and not is_store(valid): valid = held_out(valid, reading)
     is_stored = is_store(source) or (isinstance(source, FileList) and holds_tokens(source, reading))
     table = None if is_stored else Source(source, reading, selection=selection)
