@@ -799,6 +799,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                        'fastdata.dls.building.TaskLoaders': ('dls/building.html#taskloaders', 'fastdata/dls/building.py'),
                                        'fastdata.dls.building.TaskLoaders.__dir__': ( 'dls/building.html#taskloaders.__dir__',
                                                                                       'fastdata/dls/building.py'),
+                                       'fastdata.dls.building.TaskLoaders.__init__': ( 'dls/building.html#taskloaders.__init__',
+                                                                                       'fastdata/dls/building.py'),
                                        'fastdata.dls.building.TaskLoaders.__repr__': ( 'dls/building.html#taskloaders.__repr__',
                                                                                        'fastdata/dls/building.py'),
                                        'fastdata.dls.building.TaskLoaders._by_name': ( 'dls/building.html#taskloaders._by_name',

@@ -6,6 +6,7 @@
 __all__ = ['BatchRows', 'SplitSeed', 'Loading', 'ItemReader', 'TaskLoaders', 'task_loaders', 'twin_dls']
 
 # %% ../../nbs/dls/00_building.ipynb #cdfee344
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -101,7 +102,15 @@ _LEAST_SAMPLE = 2**12
 @public
 class TaskLoaders(Saved, DataLoaders):
     "`DataLoaders` that can describe their data, and whose `test_dl` can read labels too"
-    _reports: Sequence[str] = ()  # what was reported while the data was prepared
+    def __init__(
+        self,
+        *loaders: BatchDL,
+        path: str | os.PathLike = '.',  # Where a `Learner` saves and exports
+        device: Device = None,
+        reports: Sequence[str] = (),  # What was reported while the data was prepared
+    ):
+        super().__init__(*loaders, path=path, device=device)
+        self._reports = reports
 
     def _by_name(self) -> dict[str, BatchDL]:
         return {_SPLIT_NAMES.get(i, f'dls[{i}]'): dl for i, dl in enumerate(self.loaders)}
@@ -139,8 +148,8 @@ class TaskLoaders(Saved, DataLoaders):
                     reports=list(self._reports))
 
     def restore(self, values: dict[str, Any]) -> None:
-        DataLoaders.__init__(self, *values['loaders'], path=values['path'], device=values['device'])
-        self._reports = values.get('reports', ())
+        TaskLoaders.__init__(self, *values['loaders'], path=values['path'], device=values['device'],
+                             reports=values.get('reports', ()))
 
 # %% ../../nbs/dls/00_building.ipynb #712b3bf2
 def task_loaders(loading: Loading, train: Task, valid: Task | None, test: Task | None = None,
@@ -165,9 +174,7 @@ def task_loaders(loading: Loading, train: Task, valid: Task | None, test: Task |
         loaders.append(BatchDL(seeded, loading.valid_rows, sort=sort, seed=seed, training=False,
                                rank=0, world_size=1, **common))
     device = default_device() if loading.device is None else loading.device
-    dls = TaskLoaders(*loaders, device=device)
-    dls._reports = reports_held_back()
-    return dls
+    return TaskLoaders(*loaders, device=device, reports=reports_held_back())
 
 # %% ../../nbs/dls/00_building.ipynb #1bdc39d6
 @declares(Loading)

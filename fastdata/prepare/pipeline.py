@@ -90,7 +90,7 @@ def _chat_encoder(tok: Tokenizer, reading: Reading, chatting: Chatting) -> Recor
 @declares(Selection, Reading, Chatting)
 def pre_tokenize(
     source: TextSource,
-    tok: TokenizerLike,
+    tok: Annotated[TokenizerLike, 'A tokenizer, or the name of one on the hub'],
     out: Annotated[
         str | os.PathLike | None,
         "The prefix of a store to write or reuse, here or at a URL. A string that ends in '/' is a "
