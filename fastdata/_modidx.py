@@ -3008,6 +3008,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                      'fastdata.tasks.base.Task._every_row': ('tasks/base.html#task._every_row', 'fastdata/tasks/base.py'),
                                      'fastdata.tasks.base.Task._follow_loader': ( 'tasks/base.html#task._follow_loader',
                                                                                   'fastdata/tasks/base.py'),
+                                     'fastdata.tasks.base.Task._saves_attributes': ( 'tasks/base.html#task._saves_attributes',
+                                                                                     'fastdata/tasks/base.py'),
                                      'fastdata.tasks.base.Task._state': ('tasks/base.html#task._state', 'fastdata/tasks/base.py'),
                                      'fastdata.tasks.base.Task._unpadded': ('tasks/base.html#task._unpadded', 'fastdata/tasks/base.py'),
                                      'fastdata.tasks.base.Task.answer': ('tasks/base.html#task.answer', 'fastdata/tasks/base.py'),

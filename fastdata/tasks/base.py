@@ -26,7 +26,7 @@ from xxhash import xxh3_64
 
 from ..common.arrays import IGNORE, NO_LIMIT, as_array, integers
 from ..common.checks import already_reported, row_number, whole, whole_or_none
-from ..common.saving import Saved, public
+from ..common.saving import Saved, is_ours, public
 from ..corpus.core import Corpus
 from ..order.blocks import BLOCK_SIZE, Lens
 from ..order.draws import Draws, draws_of
@@ -464,9 +464,9 @@ class Task(Saved, Dataset):
     def saved_values(self) -> dict[str, Any]:
         "What a pickle holds"
         if not self.n: return self._empty_values()
-        if type(self).__module__ == 'fastdata':
-            return dict(form='arguments', arguments=self._arguments, state=self._state())
-        return dict(form='attributes', attributes=self.__dict__)
+        return dict(form='arguments', arguments=self._arguments, state=self._state())
+
+    def _saves_attributes(self) -> bool: return self.n > 0 and not is_ours(type(self))
 
     def __getstate__(self) -> dict[str, Any]:
         is_for_a_worker = get_spawning_popen() is not None
@@ -478,8 +478,7 @@ class Task(Saved, Dataset):
 
     def restore(self, values: dict[str, Any]) -> None:
         "Become the task that gave `values`"
-        if values['form'] == 'attributes': self.__dict__.update(values['attributes'])
-        elif values['form'] == 'arguments':
+        if values['form'] == 'arguments':
             # A task of version 0.1.0 has no such entry, and was one block
             self.block_size = values['state'].get('block_size', NO_LIMIT)
             with already_reported(): type(self).__init__(self, **values['arguments'])
