@@ -94,16 +94,21 @@ def write_rows(text, path, n, n_words):
     return size
 
 
-def labeled_memory(text):
+def peak_memory(text, name, n_words):
     if sys.platform != 'linux': return
     n = 3_000_000
     small = text.tmp / 'few.csv'
     large = text.tmp / 'many.csv'
-    for name, n_words in [('classification_dls', dict(text=10)), ('classification_dls', dict(text=24)),
-                          ('translation_dls', dict(src=16, trg=16))]:
-        write_rows(text, small, 1000, n_words)
-        size = write_rows(text, large, n, n_words)
-        peak = peak_bytes(f'fastdata.{name}(path)', small, large)
-        row(f'Peak memory of `{name}`, 3 million rows of {size / n:.0f} bytes', peak / 1e6,
-            'twice the text', 2 * size / 1e6, 'MB', 1, 2 * size / peak)
+    write_rows(text, small, 1000, n_words)
+    size = write_rows(text, large, n, n_words)
+    peak = peak_bytes(f'fastdata.{name}(path)', small, large)
+    row(f'Peak memory of `{name}`, 3 million rows of {size / n:.0f} bytes', peak / 1e6,
+        'twice the text', 2 * size / 1e6, 'MB', 1, 2 * size / peak)
     large.unlink()
+
+
+def labeled_memory(text):
+    for n_words in 10, 24: peak_memory(text, 'classification_dls', dict(text=n_words))
+
+
+def translation_memory(text): peak_memory(text, 'translation_dls', dict(src=16, trg=16))
