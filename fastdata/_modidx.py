@@ -1127,6 +1127,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'fastdata/learner/batch_dl.py'),
                                            'fastdata.learner.batch_dl.BatchDL.callbacks': ( 'learner/batch_dl.html#batchdl.callbacks',
                                                                                             'fastdata/learner/batch_dl.py'),
+                                           'fastdata.learner.batch_dl.BatchDL.dataset': ( 'learner/batch_dl.html#batchdl.dataset',
+                                                                                          'fastdata/learner/batch_dl.py'),
                                            'fastdata.learner.batch_dl.BatchDL.decode': ( 'learner/batch_dl.html#batchdl.decode',
                                                                                          'fastdata/learner/batch_dl.py'),
                                            'fastdata.learner.batch_dl.BatchDL.decode_batch': ( 'learner/batch_dl.html#batchdl.decode_batch',

@@ -391,3 +391,9 @@ def test_lightning_sees_each_batch_once_and_resumes_in_mid_epoch(tmp_path):
         fit(first)
     fit(second, ckpt_path=tmp_path / 'run.ckpt')
     assert first.seen + second.seen == sum(epochs(loader(), 3), [])
+
+
+def test_assigning_a_dataset_to_a_loader_takes_effect():
+    dl = fd.BatchDL(fd.TwinSequence(8, 8), 4, seed=0)
+    dl.dataset = fd.TwinSequence(6, 12)
+    assert listed(dl) == listed(fd.BatchDL(fd.TwinSequence(6, 12), 4, seed=0))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from ..common.arrays import IGNORE
 from ..tasks.base import Task
 from ..tasks.isolation import layout_for, setting, uses_flash
+from ..tasks.labeled import ClassifyingTask
 
 # %% ../../nbs/hf/00_calling.ipynb #12116497
 def _check_class_order(model: nn.Module, classes: Sequence) -> None:
@@ -33,7 +34,7 @@ def _check_head(model: nn.Module, task: Task) -> None:
     linears = [module for module in model.modules() if isinstance(module, nn.Linear)]
     size = linears[-1].out_features if linears else declared  # the head may have been replaced
     if task.classes and size == declared: _check_class_order(model, task.classes)
-    may_be_larger = not getattr(task, 'has_all_classes', True)  # only labelled tasks say
+    may_be_larger = isinstance(task, ClassifyingTask) and not task.has_all_classes
     if task.c in (size, declared) or (may_be_larger and size > task.c): return
     raise ValueError(f'The head of this {type(model).__name__} has {size} outputs, and the data '
                      f'needs {task.c}: load it with num_labels={task.c}, '

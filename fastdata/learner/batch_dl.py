@@ -87,6 +87,7 @@ INTERNALS = frozenset(['callbacks', 'restore', 'saved_values', 'saved_version'])
 @public
 class BatchDL(Saved, TfmdDL):
     "A fastai loader that builds each batch of a task in one call"
+    loader: Loader = None  # type: ignore[assignment]  # or fastai would ask `dataset` for it
     bs = _loader_option('bs')
     max_tokens = _loader_option('max_tokens')
     shuffle = _loader_option('shuffle')
@@ -151,6 +152,17 @@ class BatchDL(Saved, TfmdDL):
     def __len__(self) -> int: return len(self.loader)
 
     @property
+    def dataset(self) -> Task: return self.loader.dataset
+
+    @dataset.setter
+    def dataset(self, task: Task) -> None:
+        if task is self.dataset: return
+        other = Loader(task, **self.loader.options())
+        other.set_epoch(self.loader.position.next_pass().epoch)
+        self.loader = other
+        self.n = len(task)
+
+    @property
     def epoch(self) -> int: return self.loader.epoch
 
     @property
@@ -173,8 +185,7 @@ class BatchDL(Saved, TfmdDL):
         if was_training:
             self._train()
         self.loader.load_state_dict(state)
-        self.dataset = self.loader.dataset  # an old state may need the rows in their old order
-        self.n = len(self.dataset)
+        self.n = len(self.dataset)  # an old state may need the rows in their old order
 
     def documents_at(self, step: int, epoch: int | None = None) -> pd.DataFrame:
         "What this rank's batch at `step` is made of"
