@@ -99,8 +99,8 @@ class Shelf(NamedTuple):
         except pa.ArrowInvalid as error:
             raise ValueError(f'{self.name}.kept is damaged: {error}') from error
 
-    def rows(self, numbers: np.ndarray) -> pa.Table:
-        "Some rows of the table, for which only the groups that hold them are read"
+    def rows(self, numbers: np.ndarray, names: list[str] | None = None) -> pa.Table:
+        "Some rows of the table. Of a file, only their groups and the columns `names` are read."
         if self.table is None: return blank_rows(len(numbers))
         if isinstance(self.table, pa.Table): return self.table.take(numbers)
         with self._parquet(self.table) as file:
@@ -109,7 +109,7 @@ class Shelf(NamedTuple):
             edges = edges_of(sizes)
             group_of = edges.searchsorted(numbers, 'right') - 1
             groups, place_of = np.unique(group_of, return_inverse=True)
-            table = file.read_row_groups(groups.tolist(), use_threads=False)
+            table = file.read_row_groups(groups.tolist(), names, use_threads=False)
         return table.take(edges_of(sizes[groups])[place_of] + numbers - edges[group_of])
 
 # %% ../../nbs/corpus/15_catalog.ipynb #6a6d509d
@@ -168,15 +168,15 @@ class Catalog:
         no_rows = np.empty(0, np.int64)
         return _common_schema([shelf.rows(no_rows).schema for shelf in self.shelves])
 
-    def rows(self, docs: np.ndarray) -> pa.Table | None:
-        "The columns of `docs`, if there are any"
+    def rows(self, docs: np.ndarray, names: list[str] | None = None) -> pa.Table | None:
+        "The columns of `docs`, if there are any. Given `names`, others may be left out."
         if not self.has_columns: return None
         if not len(docs): return self.schema().empty_table()
         places = self._places(docs)
         order = np.argsort(places, kind='stable')
         edges = self._shelf_edges()
         by_shelf = np.split(places[order], places[order].searchsorted(edges[1:-1]))
-        table = joined_tables([shelf.rows(found - first) for shelf, first, found
+        table = joined_tables([shelf.rows(found - first, names) for shelf, first, found
                                in zip(self.shelves, edges, by_shelf) if len(found)])
         return table.take(np.argsort(order)) if table.num_columns else table
 

@@ -19,15 +19,15 @@ from .mapping import address_of, expect, last_up_to, pointer, prefetch
 from .remote import Array, RemoteArray, fetched
 
 # %% auto #0
-__all__ = ['Chain', 'Stream', 'digest_of']
+__all__ = ['locate', 'Chain', 'Stream', 'digest_of']
 
 # %% ../../nbs/corpus/12_stream.ipynb #64d14f33
-_STRETCHES_AHEAD = 4
+_STRETCHES_AHEAD = 8
 _BYTES_AHEAD = 1024  # of each: the processor follows a longer one by itself
 _CACHE_LINE = 64
 
 @kernel
-def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarray,
+def locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarray,
             starts: np.ndarray, lengths: np.ndarray, places: np.ndarray,
             room: int) -> list[tuple]:
     "The stretches, cut to lie each in one array: which array, where in it, how long, and to where"
@@ -63,11 +63,12 @@ def _locate(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarr
 def _copy_stretches(run_edges: np.ndarray, run_places: np.ndarray, array_edges: np.ndarray,
                     addresses: np.ndarray, like: np.ndarray, starts: np.ndarray,
                     lengths: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
-    found = _locate(run_edges, run_places, array_edges, starts, lengths, places, len(out))
+    found = locate(run_edges, run_places, array_edges, starts, lengths, places, len(out))
     for k, (array, start, count, place) in enumerate(found):
         if k + _STRETCHES_AHEAD < len(found):
             next_array, next_start, next_count, _ = found[k + _STRETCHES_AHEAD]
-            for offset in range(0, min(next_count * like.itemsize, _BYTES_AHEAD), _CACHE_LINE):
+            n_bytes = min(next_count * like.itemsize, _BYTES_AHEAD)
+            for offset in range(0, n_bytes + _CACHE_LINE, _CACHE_LINE):  # it may start within a line
                 prefetch(addresses[next_array] + next_start * like.itemsize + offset)
         source = carray(pointer(addresses[array] + start * like.itemsize), count, like.dtype)
         target = np.uint64(place)
@@ -159,7 +160,7 @@ class Stream:
         edges = self.run_edges, self.run_places, chain.edges
         if chain.is_direct:
             return _copy_stretches(*edges, chain.addresses, chain.like, starts, lengths, places, out)
-        found = _locate(*edges, starts, lengths, places, len(out))
+        found = locate(*edges, starts, lengths, places, len(out))
         sources = fetched([chain.arrays[array][start:start + count] for array, start, count, _ in found])
         for source, (_, _, count, place) in zip(sources, found):
             out[place:place + count] = source

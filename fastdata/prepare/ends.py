@@ -7,7 +7,7 @@ __all__ = ['with_ends']
 
 # %% ../../nbs/prepare/22_ends.ipynb #d9180781
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
 from pathlib import Path
@@ -24,6 +24,25 @@ from .keys import cache_folder
 from ..tokenizers.base import TextTokenizer
 
 # %% ../../nbs/prepare/22_ends.ipynb #6d1c6d5b
+_MOST_COPIED = 2**26  # tokens
+_SAMPLED_DOCUMENTS = 256
+_TAIL = 4  # tokens, since blanks may follow an EOS
+
+def _is_among(corpus: Corpus, starts: np.ndarray, lengths: np.ndarray, ids: Sequence[int]) -> bool:
+    "Whether any of `ids` is in these stretches of `corpus`"
+    edges = edges_of(lengths)
+    found = np.empty(edges[-1], np.int64)
+    corpus.read_into(found, starts, lengths, edges[:-1])
+    return bool(np.isin(found, ids).any())
+
+def _spells_ends(corpus: Corpus, tok: TextTokenizer) -> bool:
+    "Whether any of an even sample of the documents has an end that `tok` would add"
+    step = corpus.n_docs // _SAMPLED_DOCUMENTS + 1
+    starts, lengths = corpus.document_spans(np.arange(0, corpus.n_docs, step))
+    tails = np.minimum(lengths, _TAIL)
+    return (_is_among(corpus, starts, np.minimum(lengths, 1), tok.prefix_ids)
+            or _is_among(corpus, starts + lengths - tails, tails, tok.suffix_ids))
+
 def _opens(piece: Piece) -> np.ndarray:
     "Whether each sequence of `piece` begins a document"
     opens = np.zeros(len(piece.lens), bool)
@@ -51,6 +70,9 @@ def with_ends(corpus: Corpus, add_bos: bool, add_eos: bool, cache: bool = True) 
     missing = own.with_ends(add_bos and not own.add_bos, add_eos and not own.add_eos)
     if not missing.add_bos and not missing.add_eos: return corpus
     tok = own.with_ends(add_bos or own.add_bos, add_eos or own.add_eos)
+    is_ours = 'kind' in corpus.about  # so its ids have room for the ends, and no document is void
+    if corpus.n_tokens > _MOST_COPIED and is_ours and not _spells_ends(corpus, missing):
+        return corpus.framed(missing.prefix_ids, missing.suffix_ids).with_tok(tok)
     size = corpus.n_tokens * tok.dtype.itemsize
     room = corpus.n_tokens + corpus.n_docs * len(missing.prefix_ids + missing.suffix_ids)
 

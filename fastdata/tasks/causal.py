@@ -145,16 +145,17 @@ def _plan_windows(windows: _Windows, numbers: np.ndarray, pad: int,
                   both: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "Write what is padding or unscored in x and y, and return the stretches that fill the rest"
     x, y = both
-    n = len(numbers)
-    starts, lengths, places = np.empty((3, 2 * n), np.int64)  # the inputs, then the targets
+    starts, lengths, places = np.empty((3, 2 * len(numbers)), np.int64)
     for i, number in enumerate(numbers):
         start, length, overlap = _window(windows, number)
-        starts[i] = start
-        lengths[i] = length
-        places[i] = i * windows.width
-        starts[n + i] = start + 1 + overlap
-        lengths[n + i] = length - overlap
-        places[n + i] = x.size + places[i] + overlap
+        of_x = 2 * i
+        of_y = of_x + 1
+        starts[of_x] = start
+        lengths[of_x] = length
+        places[of_x] = i * windows.width
+        starts[of_y] = start + 1 + overlap
+        lengths[of_y] = length - overlap
+        places[of_y] = x.size + places[of_x] + overlap
         if overlap: y[i, :overlap] = IGNORE
         if length < windows.width:
             x[i, length:] = pad
@@ -263,8 +264,7 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
     x, y = both
     width = x.shape[1]
     pieces, counts = _pieces_in(all_pieces, seating, rows)
-    n_pieces = len(pieces.starts)
-    starts, lengths, places = np.empty((3, 2 * n_pieces), np.int64)  # the inputs, then the targets
+    starts, lengths, places = np.empty((3, 2 * len(pieces.starts)), np.int64)
     first = 0
     for i, count in enumerate(counts):
         column = 0
@@ -272,13 +272,15 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
             length = pieces.lengths[k]
             unscored = pieces.unscored[k]
             if column + length > width: raise ValueError('A row is longer than the width asked for')
-            starts[k] = pieces.starts[k]
-            lengths[k] = length
-            places[k] = i * width + column
+            of_x = 2 * k
+            of_y = of_x + 1
+            starts[of_x] = pieces.starts[k]
+            lengths[of_x] = length
+            places[of_x] = i * width + column
             n_targets = length if pieces.goes_on[k] else length - 1
-            starts[n_pieces + k] = starts[k] + 1 + unscored
-            lengths[n_pieces + k] = max(n_targets - unscored, 0)
-            places[n_pieces + k] = x.size + places[k] + unscored
+            starts[of_y] = starts[of_x] + 1 + unscored
+            lengths[of_y] = max(n_targets - unscored, 0)
+            places[of_y] = x.size + places[of_x] + unscored
             for j in range(unscored): y[i, column + j] = IGNORE
             column += length
             if length: y[i, column - 1] = IGNORE  # read over, if the document goes on
