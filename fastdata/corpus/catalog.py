@@ -110,6 +110,7 @@ class Shelf(NamedTuple):
             group_of = edges.searchsorted(numbers, 'right') - 1
             groups, place_of = np.unique(group_of, return_inverse=True)
             table = file.read_row_groups(groups.tolist(), names, use_threads=False)
+        if not table.num_columns: return blank_rows(len(numbers))
         return table.take(edges_of(sizes[groups])[place_of] + numbers - edges[group_of])
 
 # %% ../../nbs/corpus/15_catalog.ipynb #6a6d509d

@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, pairwise
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast, overload
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +26,7 @@ from ..common.store_paths import Location, location, prefix_of
 from .bounds import Bounds, Spans
 from .catalog import Catalog, as_table, blank_rows, common_facts, joined_tables
 from .duplicates import distinct_documents
+from .framed import FramedStream, Frames
 from .manifest import Manifest, joined, open_parts
 from .megatron import Piece, checked_alike, narrowed, token_dtype
 from .opening import Opened, Where, open_all
@@ -119,7 +120,7 @@ class _Origin(NamedTuple):
     "How to make a corpus again from its files"
     opened: Opened
     own_tok: fastdata.Tokenizer | None  # The tokenizer that the files give back, if we hold that one
-    steps: tuple[dict, ...] = ()  # The arguments of `_view`, `_take` or `select`, in order
+    steps: tuple[dict, ...] = ()  # The arguments of each view that was taken, in order
 
 class _Contents(NamedTuple):
     "All that a corpus is, apart from its tokenizer"
@@ -397,6 +398,12 @@ class Corpus(Saved):
         "The kept columns, with a row for each document"
         return self._catalog.frame(np.arange(self.n_docs))
 
+    def column(self, name: str) -> pa.Array:
+        "One kept column, for which no other is read"
+        if name not in self.columns: raise KeyError(f'{self} has the columns {self.columns}, not {name!r}')
+        table = cast(pa.Table, self._catalog.rows(np.arange(self.n_docs), [name]))
+        return table[name].combine_chunks()
+
     def original_numbers(self, docs: ArrayLike) -> np.ndarray:
         "The numbers that `docs` had in the corpus that was opened or made, before any split"
         return self._catalog.original_numbers(_picked(docs, self.n_docs))
@@ -466,6 +473,14 @@ class Corpus(Saved):
         "The same tokens, to be read with `tok`"
         return self if tok is self.tok else self._of(self._contents, tok)
 
+    def framed(self, before: Sequence[int] = (), after: Sequence[int] = ()) -> Corpus:
+        "A view with the ids `before` and `after` round each document. None may lack a sequence."
+        if self.has_mask: raise ValueError('A corpus with a mask of scored tokens cannot be framed')
+        ends = [narrowed(np.array(ids, np.int64), self.dtype) for ids in (before, after)]
+        frames = Frames(self._seqs, self._docs, *ends)
+        return self._of(_Contents(FramedStream.around(self._stream, frames), frames.bounds(), self._docs,
+                                  self._catalog, self._origin_after(before=before, after=after)), self.tok)
+
     @property
     def _is_large_store(self) -> bool: return self._origin is not None and len(self) > _MOST_LISTED
 
@@ -532,6 +547,7 @@ class Corpus(Saved):
         for step in values['steps']:
             if 'select' in step: corpus = corpus.select(step['select'])
             elif 'bits' in step: corpus = corpus._picked(step['bits'])
+            elif 'after' in step: corpus = corpus.framed(**step)
             elif 'positions' in step: corpus = corpus._view(**step)
             else: corpus = corpus._take(**step)
         corpus = corpus.with_about(values.get('about', corpus.about))

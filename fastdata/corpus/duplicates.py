@@ -16,7 +16,7 @@ from ..common.kernels import kernel
 from .bounds import Spans
 
 # %% auto #0
-__all__ = ['distinct_documents', 'has_copy']
+__all__ = ['document_hashes', 'distinct_documents', 'has_copy']
 
 # %% ../../nbs/corpus/20_duplicates.ipynb #5645402e
 _BLOCK_TOKENS = 2**20
@@ -91,6 +91,10 @@ class _Examples(NamedTuple):
     def equal_to(self, others: _Examples) -> np.ndarray:
         pairs = zip(self.sides, others.sides, strict=True)
         return np.all([ours.equal_to(theirs) for ours, theirs in pairs], axis=0)
+
+def document_hashes(corpus: fastdata.Corpus, docs: np.ndarray | None = None) -> np.ndarray:
+    "A number for each of `docs`, or for all, which is the same for equal documents"
+    return _Examples.of([corpus], docs).hashes()
 
 # %% ../../nbs/corpus/20_duplicates.ipynb #aac94982
 def distinct_documents(*sides: fastdata.Corpus) -> np.ndarray:

@@ -22,6 +22,7 @@ from .remote import Array, RemoteArray, fetched
 __all__ = ['locate', 'Chain', 'Stream', 'digest_of']
 
 # %% ../../nbs/corpus/12_stream.ipynb #64d14f33
+_PAGES_AHEAD = 512
 _STRETCHES_AHEAD = 8
 _BYTES_AHEAD = 1024  # of each: the processor follows a longer one by itself
 _CACHE_LINE = 64
@@ -64,6 +65,8 @@ def _copy_stretches(run_edges: np.ndarray, run_places: np.ndarray, array_edges: 
                     addresses: np.ndarray, like: np.ndarray, starts: np.ndarray,
                     lengths: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
     found = locate(run_edges, run_places, array_edges, starts, lengths, places, len(out))
+    for array, start, _, _ in found[:_PAGES_AHEAD]:
+        prefetch(addresses[array] + start * like.itemsize)
     for k, (array, start, count, place) in enumerate(found):
         if k + _STRETCHES_AHEAD < len(found):
             next_array, next_start, next_count, _ = found[k + _STRETCHES_AHEAD]

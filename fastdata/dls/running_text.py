@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 from warnings import warn
 
 import numpy as np
-import pyarrow as pa
+from .parting import parted
 
 from ..common.checks import DataWarning
 from ..common.dealing import cut_points
@@ -26,7 +26,7 @@ from .building import ItemReader, Loading, TaskLoaders, task_loaders
 from ..prepare.cache import tokenized
 from ..prepare.encoders import refuse_preferences
 from ..prepare.ends import with_ends
-from ..prepare.ready import document_bytes, ready_corpus, selected
+from ..prepare.ready import ready_corpus, selected
 from ..sources.core import Reading, Source, TextSource, held_out_source, prompts_in
 from ..sources.marks import marking_columns
 from ..sources.paths import is_raw
@@ -115,17 +115,11 @@ def tail_split(corpus: Corpus, valid: float) -> list[Corpus]:
     return [corpus.cut(0, cut), corpus.cut(cut, end)]
 
 # %% ../../nbs/dls/01_running_text.ipynb #b0c53382
-_MOST_COMPARED = 2**20
-
 def _parts(corpus: Corpus, plan: Plan, seed: int | None, at_random: bool) -> list[Corpus]:
     "What of `corpus` is for training, then what is for validation if any is"
     if plan.kind in ('none', 'source'): return [corpus]
     if plan.kind == 'share' and not at_random: return tail_split(corpus, plan.share(corpus.n_tokens))
-    is_large = corpus.n_docs > _MOST_COMPARED
-    if plan.kind == 'share' and is_large: return corpus.split(plan.share(corpus.n_tokens), seed or 0)
-    keys = pa.array(np.arange(corpus.n_docs)) if is_large else document_bytes(corpus)
-    rows = plan.rows(keys, seed, corpus.n_tokens)
-    return [corpus.select(docs) for docs in rows if len(docs)]
+    return parted(corpus, plan, seed)
 
 # %% ../../nbs/dls/01_running_text.ipynb #f5ea4e20
 @public

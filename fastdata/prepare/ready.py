@@ -73,7 +73,7 @@ def selected(corpus: Corpus, selection: Selection) -> Corpus:
         raise ValueError(f'{corpus} has the columns {list(corpus.columns)}, and not {lacking}: '
                          'give keep= to pre_tokenize')
     if selection.where is None: return corpus
-    tested = {name: pa.array(corpus.meta[name]) for name in selection.tested_among(corpus.columns)}
+    tested = {name: corpus.column(name) for name in selection.tested_among(corpus.columns)}
     docs = selection.rows(tested, corpus.n_docs, f'the kept columns of {corpus}')
     if not len(docs): raise ValueError(f'{corpus} has no document for which {selection.where} holds')
     return corpus.select(docs)

@@ -49,12 +49,12 @@ def _unscore(y: np.ndarray, scored: np.ndarray) -> None:
 
 def read_both(corpus: Corpus, both: np.ndarray, starts: np.ndarray, lengths: np.ndarray,
               places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    "Fill x and y, the halves of `both`. The first half of the stretches is x's."
+    "Fill x and y, the halves of `both`. Their stretches alternate, so y's are still in the cache."
     corpus.read_into(both, starts, lengths, places)
     x = both[0]
     y = both[1]
     if corpus.has_mask:
-        of_y = slice(len(starts) // 2, None)
+        of_y = np.arange(1, len(starts), 2)
         scored = np.zeros(y.size, np.uint8)
         corpus.read_mask_into(scored, starts[of_y], lengths[of_y], places[of_y] - x.size)
         _unscore(y.ravel(), scored)
