@@ -15,10 +15,11 @@ from ..common.options import declares
 from ..common.saving import public
 from ..corpus.core import Corpus
 from .building import BatchRows, ItemReader, Loading, TaskLoaders, task_loaders
+from .parting import parted
 from ..prepare.cache import encoded
 from ..prepare.chat import ChatEncoder, Chatting, PreferenceEncoder, Unusable
 from ..prepare.encoders import RecordEncoder
-from ..prepare.ready import document_bytes, ready_corpus, selected
+from ..prepare.ready import ready_corpus, selected
 from ..sources.core import Reading, Source, TableReading, TextSource, held_out_source, with_field
 from ..sources.marks import marking_columns
 from ..sources.selection import Selection
@@ -94,8 +95,7 @@ def _loaders(recipe: _Recipe, source: TextSource, valid: Valid, task: Any, task_
     parts = [corpus]
     if plan.kind in ('share', 'rows'):
         alike = corpus[::3] if recipe.kind == 'preferences' else corpus  # pairs of one prompt
-        rows = plan.rows(document_bytes(alike), loading.seed, corpus.n_tokens)
-        parts = [corpus.select(docs) for docs in rows if len(docs)]
+        parts = parted(corpus, plan, loading.seed, alike)
     if plan.held_out is not None: parts.append(recipe.held_out(plan.held_out, selection))
     train = task(parts[0], **task_options)
     try: validation = task(parts[1], **task_options) if len(parts) > 1 else None

@@ -15,7 +15,6 @@ from typing import Annotated, Any, Literal
 from warnings import warn
 
 import numpy as np
-from .parting import parted
 
 from ..common.checks import DataWarning
 from ..common.dealing import cut_points
@@ -23,6 +22,7 @@ from ..common.options import Options
 from ..common.saving import public
 from ..corpus.core import Corpus, shared_tokenizer
 from .building import ItemReader, Loading, TaskLoaders, task_loaders
+from .parting import parted
 from ..prepare.cache import tokenized
 from ..prepare.encoders import refuse_preferences
 from ..prepare.ends import with_ends
