@@ -48,7 +48,7 @@ export: env  ## Notebooks to modules, dropping the kernels compiled from the old
 	rm -rf $(VENV)/bounds
 
 outputs: export quarto  ## Run the notebooks, store their outputs and remake README.md
-	OMP_NUM_THREADS=1 PYTHONWARNINGS=ignore::FutureWarning $(BIN)/nbdev-test --save --flags models
+	OMP_NUM_THREADS=1 TQDM_DISABLE=1 PYTHONWARNINGS=ignore::FutureWarning $(BIN)/nbdev-test --save --flags models
 	$(BIN)/nbdev-clean
 	$(WITH_QUARTO) $(BIN)/nbdev-readme
 

@@ -31,7 +31,8 @@ SECTIONS = {
                                      preparing.prepare, preparing.store, preparing.subwords,
                                      preparing.growing, scale.cluster, seeing.overlap],
     'Start-up and memory at scale': [blocks.documents, blocks.footprints, scale.huge, scale.memory,
-                                     supervised.labeled_memory, parts.parts, parts.cold, parts.remote],
+                                     supervised.labeled_memory, supervised.translation_memory,
+                                     parts.parts, parts.cold, parts.remote],
     'Training': [chat.chat_training, scale.training],
     'Batches': [causal.lm, causal.twin, causal.pack, ragged.buckets, denoising.masked, stock.stock],
 }

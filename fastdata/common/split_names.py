@@ -195,9 +195,11 @@ def holds_splits(
     roles: Roles,
     option: str,  # The parameter that named the files
     preferred: Sequence[Role] = ('train', 'other', 'valid', 'test', 'unsure'),  # Which to suggest
+    receiver: str = '',  # The function that takes `splits`, if the caller may not be it
 ) -> ValueError:
     "The error for files of several splits, where one is needed"
+    to_whom = f' to {receiver}' if receiver else ''
     role = next(role for role in preferred if role in roles.present)
     return ValueError(f'{found.name} holds splits, and one is needed here. To choose one, pass '
                       f'{option}={spelled_paths(found, roles, role)}. '
-                      'To join them all, pass splits=False')
+                      f'To join them all, pass splits=False{to_whom}')

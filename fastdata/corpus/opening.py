@@ -170,7 +170,7 @@ def _check_one_split(items: list[str | os.PathLike], found: list[_Found]) -> Non
     root = typed[0] if is_folder else shared_root(typed, files)
     listing = Listing(files, root, f"{', '.join(typed):.200}", typed, is_folder)
     roles = held_out_roles(listing)
-    if roles is not None: raise holds_splits(listing, roles, 'where')
+    if roles is not None: raise holds_splits(listing, roles, 'where', receiver='Corpus.open')
 
 def names_tokens(source: object) -> bool:
     "Whether `source` is the path or URL of a store, or of a folder with a manifest"

@@ -168,7 +168,7 @@ class LMDataset(CausalTask):
     "Batches of `(x, y)`, where `y` is `x` one token later"
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         seq_len: int,  # The width of a row
         streams: int | None = None,  # The batch size, if each row is to go on in the next batch
         allow_short: bool = False,  # Accept a corpus that does not fill one window
@@ -301,7 +301,7 @@ class DocumentDataset(CausalTask):
     "Batches of `(x, y)` with one document in each row, padded on the right"
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         seq_len: int,  # The longest row
         overflow: DocumentOverflow = None,
         prompts: Prompts = False,
@@ -408,7 +408,7 @@ class PackedDataset(CausalTask):
 
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         seq_len: int,  # The width of a row
         overflow: DocumentOverflow = None,
         prompts: Prompts = False,

@@ -115,7 +115,7 @@ class LabeledDataset(ClassifyingTask):
     "Batches of `(x, attention_mask, y)`, or for pairs `(x, token_types, attention_mask, y)`"
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         labels: Collection | None,  # One for each document. None for test data.
         classes: Classes = None,
         seq_len: int | None = None,  # The longest row

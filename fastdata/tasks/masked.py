@@ -140,7 +140,7 @@ class MaskedLMDataset(MaskedTask):
     @declares(Masking)
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         seq_len: int,  # The width of a row, with its special tokens
         layout: MaskedLayout = 'windows',
         overflow: Overflow = 'split',

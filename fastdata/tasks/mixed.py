@@ -118,7 +118,7 @@ class MixedDataset(Task):
 
     def __init__(
         self,
-        datasets: Sequence[Task],
+        datasets: Sequence[Task],  # The sources
         weights: Weights,  # Shares on any scale, or `{first_row: shares}` if they change
         n: int | None = None,  # The rows in an epoch. The default is those of all the datasets.
         seed: TaskSeed = None,

@@ -303,7 +303,7 @@ class T5Dataset(Seq2SeqTask):
 
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus,  # The tokens, from `pre_tokenize` or `Corpus.open`
         seq_len: int,  # The width of the encoder's input
         style: T5Style = 'paper',
         mask_prob: MaskProb = 0.15,

@@ -18,9 +18,9 @@ import pyarrow as pa
 
 from ..common.saving import public
 from .base import REPLACEMENT, TextTokenizer, arguments_in
-from .proving import CheckedEngine, checked_engine_of
 from .framing import Framing
 from .protocol import DecodeErrors, Encoded, Seams, Tokenizer
+from .proving import CheckedEngine, checked_engine_of
 from .references import Definition, PythonReference, Reference, reference_of
 from .seams import encode_joined, encode_passages
 from fastdata.tokenizers.specs import (

@@ -42,7 +42,7 @@ def _table(thing: Any) -> str:
 class Entry:
     "A heading, a description and a table of options"
     def __init__(self, thing: Any, name: str | None = None, title_level: int = 3):
-        named = thing.fget if isinstance(thing, property) else thing
+        named: Any = thing.fget if isinstance(thing, property) else thing
         heading = f"{'#' * title_level} {name or named.__qualname__}"
         description, _, _ = (getdoc(thing) or '').partition(PARAMETERS_HEADING)
         self.markdown = '\n\n'.join([heading, description, _table(thing)])
