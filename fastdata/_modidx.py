@@ -2117,6 +2117,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'fastdata/prepare/jobs.py'),
                                        'fastdata.prepare.jobs.Job._corpus': ('prepare/jobs.html#job._corpus', 'fastdata/prepare/jobs.py'),
                                        'fastdata.prepare.jobs.Job._fitted': ('prepare/jobs.html#job._fitted', 'fastdata/prepare/jobs.py'),
+                                       'fastdata.prepare.jobs.Job._is_quicker_to_redo': ( 'prepare/jobs.html#job._is_quicker_to_redo',
+                                                                                          'fastdata/prepare/jobs.py'),
                                        'fastdata.prepare.jobs.Job._joined': ('prepare/jobs.html#job._joined', 'fastdata/prepare/jobs.py'),
                                        'fastdata.prepare.jobs.Job._manifest': ( 'prepare/jobs.html#job._manifest',
                                                                                 'fastdata/prepare/jobs.py'),

@@ -24,7 +24,7 @@ from helpers import rows_of
 from object_storage import BUCKET, object_storage
 
 from fastdata import ByteTextTokenizer, Corpus, VocabTokenizer, pre_tokenize
-from fastdata.prepare import cache, shards, upkeep
+from fastdata.prepare import cache, jobs, shards, upkeep
 from fastdata.prepare.cache import tokenized
 from fastdata.sources.core import Source
 from fastdata.tokenizers.protocol import EngineMismatch
@@ -211,6 +211,25 @@ def test_a_kill_costs_only_the_part_under_way(tmp_path, pages, seen, kind, out):
     assert run().tokens.tolist() == PLAIN_ENCODE(TOK, pa.array(LINES, pa.large_string())).tokens.tolist()
     assert 0 < len(seen) <= 3000
     assert seen == LINES[-len(seen):]
+
+
+@pytest.mark.parametrize('name, tok, in_parts', [
+    ('a.txt', TOK, False), ('a.txt.gz', TOK, True), ('a.txt', VocabTokenizer(), True)])
+def test_a_store_skips_parts_only_for_the_bytes_of_plain_files(pages, monkeypatch, name, tok, in_parts):
+    data = ''.join(LINES[:100]).encode()
+    (pages / name).write_bytes(gzip.compress(data, 0) if name.endswith('.gz') else data)
+    monkeypatch.setattr(jobs, 'PART_SIZE', len(data) // 2)
+    joined = []
+    pieces_in = jobs.pieces_in
+
+    def noted(folder, parts):
+        joined.extend(parts)
+        return pieces_in(folder, parts)
+
+    monkeypatch.setattr(jobs, 'pieces_in', noted)
+    stored = pre_tokenize(pages / name, tok, pages / 'tokens')
+    assert bool(joined) == in_parts
+    assert contents(stored) == contents(pre_tokenize(LINES[:100], stored.tok))
 
 
 def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, pages):

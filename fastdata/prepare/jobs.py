@@ -269,12 +269,18 @@ class Job:
 
         return redone_on_mismatch(attempt, encoder.tok)
 
+    def _is_quicker_to_redo(self) -> bool:
+        "Whether starting again after a crash would take less time than joining finished parts"
+        if self.part_size is not None or not self.encoder.tok.is_bytes: return False
+        return self.source.plain and all(file.seekable and not file.small for file in self.source.files)
+
     def _written(self, prefix: Location, key: str | None) -> Corpus:
         "The store at `prefix`, in parts if that can save work after a crash"
         folder = _working_folder(prefix)
         size = self._size_of_passing_parts()
         job = self
         if self.executor is not None: in_parts = True
+        elif self._is_quicker_to_redo(): in_parts = False
         elif job_digest(self.source, self.encoder) is None: in_parts = False
         elif self._states: in_parts = sum(state.size for state in self._states) > size
         else:
