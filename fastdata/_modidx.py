@@ -4516,6 +4516,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                          'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs._transformers_spec': ( 'tokenizers/specs.html#_transformers_spec',
                                                                                              'fastdata/tokenizers/specs.py'),
+                                           'fastdata.tokenizers.specs._untyped': ( 'tokenizers/specs.html#_untyped',
+                                                                                   'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs._without_limits': ( 'tokenizers/specs.html#_without_limits',
                                                                                           'fastdata/tokenizers/specs.py'),
                                            'fastdata.tokenizers.specs.asked_framing': ( 'tokenizers/specs.html#asked_framing',

@@ -364,7 +364,7 @@ def _is_reframed(task: Any) -> bool:
     tok = task.tok
     cls_id = tok.cls_token_id
     sep_id = tok.sep_token_id
-    pair = tok.framing.pair
+    pair = tok.framing.typed_pair or tok.framing.pair
     if task.options.get('pairs') and pair is not None and pair.n_added:
         marks = pair.before, pair.between, pair.after
         return marks != ((cls_id,), (sep_id,), (sep_id,)) or pair.types(1, 1) != [0, 0, 0, 1, 1]

@@ -183,7 +183,7 @@ def as_released(tok):
 def test_a_released_description_gives_the_same_framing(both, name):
     _, ours = both(name)
     released = as_released(ours).framing
-    assert released._replace(pair=None) == ours.framing._replace(pair=None)
+    assert released._replace(pair=None) == ours.framing._replace(pair=None, typed_pair=None)
     assert released.pair.ids([7], [8]) == ours.framing.pair.ids([7], [8])
 
 

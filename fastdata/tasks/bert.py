@@ -110,7 +110,8 @@ def _marks_of(template: Template) -> _Marks:
                   template.first_type, template.second_type)
 
 def _pair_template(tok: Tokenizer) -> Template:
-    if tok.framing.pair is not None and tok.framing.pair.n_added > 0: return tok.framing.pair
+    own = tok.framing.typed_pair or tok.framing.pair
+    if own is not None and own.n_added > 0: return own
     cls = needed_id(tok.cls_token_id, 'cls', tok)
     sep = needed_id(tok.sep_token_id, 'sep', tok)
     return Template(before=(cls,), between=(sep,), after=(sep,),

@@ -79,6 +79,7 @@ class Framing(NamedTuple):
     pair: Template | None = None
     target: Template | None = Template()  # The labels of an encoder-decoder model
     decoder_start_id: int | None = None  # The decoder reads this, then all labels but the last
+    typed_pair: Template | None = None  # `pair` with the token types that it gives only if asked
 
     def describe(self) -> dict:
         "Plain values that JSON gives back unchanged"
@@ -87,15 +88,16 @@ class Framing(NamedTuple):
             return {name: list(value) if isinstance(value, tuple) else value
                     for name, value in template._asdict().items()}
         return dict(single=plain(self.single), pair=plain(self.pair), target=plain(self.target),
-                    decoder_start_id=self.decoder_start_id)
+                    decoder_start_id=self.decoder_start_id, typed_pair=plain(self.typed_pair))
 
     @classmethod
     def from_description(cls, description: dict) -> Self:
         "The framing that gave `description`"
         def template(name: str) -> Template | None:
-            return description[name] and Template.from_description(description[name])
+            found = description.get(name)
+            return found and Template.from_description(found)
         return cls(Template.from_description(description['single']), template('pair'),
-                   template('target'), description['decoder_start_id'])
+                   template('target'), description['decoder_start_id'], template('typed_pair'))
 
 # %% ../../nbs/tokenizers/00_framing.ipynb #424a3579
 def decoder_start(

@@ -149,15 +149,18 @@ def _asked_template(tokenizer: Any, sides: list[str], *texts: str) -> Template |
     "`sides` are the keywords under which `texts` are passed"
     def framed(*texts: str) -> tuple[list[int], list[int]]:
         answer = tokenizer(**dict(zip(sides, texts)), return_token_type_ids=True)
-        ids = answer['input_ids']
-        # GPT-2 would add token types to its embeddings, but was not trained with them
-        is_untyped_pair = len(texts) == 2 and 'token_type_ids' not in tokenizer.model_input_names
-        return ids, [0] * len(ids) if is_untyped_pair else answer['token_type_ids']
+        return answer['input_ids'], answer['token_type_ids']
 
     def alone(text: str) -> list[int]:
         return tokenizer(**{sides[0]: text}, add_special_tokens=False)['input_ids']
 
     return _template(framed, alone, *texts)
+
+def _untyped(template: Template) -> Template:
+    "`template` with every token of type 0"
+    parts = template.before, template.between, template.after
+    before_types, between_types, after_types = ((0,) * len(part) for part in parts)
+    return Template(*parts, before_types, between_types, after_types)
 
 def asked_framing(spec: Spec, tokenizer: Any) -> Framing:
     "The framing of a transformers `tokenizer`, which may be changed by the asking"
@@ -166,7 +169,9 @@ def asked_framing(spec: Spec, tokenizer: Any) -> Framing:
     single = _asked_template(tokenizer, ['text'], 'a') or Template()
     pair = _asked_template(tokenizer, ['text', 'text_pair'], 'a', 'b')
     target = None if lacks_language else _asked_template(tokenizer, ['text_target'], 'a')
-    return _framing(spec, single, pair, target, _configured_start(spec['name']))
+    framing = _framing(spec, single, pair, target, _configured_start(spec['name']))
+    if pair is None or 'token_type_ids' in tokenizer.model_input_names: return framing
+    return framing._replace(pair=_untyped(pair), typed_pair=pair)
 
 def _chat_spec(tokenizer: Any) -> ChatSpec:
     templates = tokenizer.chat_template
