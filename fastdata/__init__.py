@@ -94,7 +94,8 @@ _SAVED = {
     'RegressionLoss': 'tasks.targets',
     'Tokenizer': 'tokenizers.protocol',
 }
-__all__ = sorted(_PUBLIC)
+# HFTrainer is imported by name, since its base class needs the hf extra and takes seconds to load
+__all__ = sorted(_PUBLIC.keys() - {'HFTrainer'})
 
 if TYPE_CHECKING:
     from .common.checks import DataWarning

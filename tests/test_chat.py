@@ -353,6 +353,15 @@ def test_a_long_conversation_is_cut_at_a_turns_end_or_dropped_and_counted():
         short(source, len(first) - 1)
 
 
+@pytest.mark.parametrize('pack', [False, True])
+def test_the_tokens_that_are_said_to_be_lost_are_all_that_cutting_loses(pack):
+    source = records(chats(60))
+    with pytest.warns(DataWarning) as caught:
+        task = fd.chat_dls(source, BYTES, 200, template=SHORT, valid=0, pack=pack).train_ds
+    said = re.findall(r'losing ([\d,]+) token', ' '.join(str(warning.message) for warning in caught))
+    assert sum(int(number.replace(',', '')) for number in said) == task.corpus.n_tokens - task.real_tokens()
+
+
 @pytest.mark.filterwarnings('ignore::fastdata.common.checks.DataWarning')
 def test_a_lone_turn_is_never_cut_in_the_middle():
     source = records([[user('a'), answer('b' * 20)], TWO[:2]])

@@ -106,10 +106,20 @@ def test_a_named_layout_is_used_only_where_the_model_passes_with_it():
 
 
 @pytest.mark.parametrize('attention', ['mask', 'positions'])
-def test_a_named_layout_with_no_model_is_said_to_be_unchecked(attention):
-    model = small('llama')
-    with pytest.warns(UserWarning, match='not been checked'): keywords = TASK.as_dict(BATCH, attention)
-    assert worst_error(model, model(**keywords).logits) < 1e-5
+@pytest.mark.parametrize('family', ['lfm2', 'roberta', 'mistral'])
+def test_a_named_layout_with_no_model_is_right_for_models_that_it_would_fail(family, attention):
+    model = small(family)
+    named = fd.PackedDataset(TASK.corpus, 32, attention=attention)
+    with pytest.warns(UserWarning, match='No model is known'):
+        found = TASK.as_dict(BATCH, attention), named.as_dict(BATCH)
+    for keywords in found: torch.testing.assert_close(model(**keywords).loss, loss_alone(model))
+
+
+def test_a_model_that_a_wrapper_hides_from_the_probe_is_right_or_refused():
+    model = small('lfm2')
+    wrapped = torch.nn.DataParallel(model)
+    assert worst_error(model, fd.HFModel(wrapped, TASK)(*BATCH[:3])) < 1e-5
+    with pytest.raises(TypeError, match='before anything wraps it'): TASK.as_dict(BATCH, model=wrapped)
 
 
 def test_llama_4_is_refused_rows_so_long_that_it_scales_attention_by_place():
@@ -176,8 +186,7 @@ def test_positions_alone_do_leak_under_flash_attention(with_flash):
     model = with_flash('llama')
     logits = model(input_ids=BATCH[0], position_ids=BATCH[1].long(), use_cache=False).logits
     assert worst_error(model, logits) > 5 * HALF_ROUNDING
-    with pytest.warns(UserWarning): keywords = TASK.as_dict(BATCH, 'positions')
-    assert worst_error(model, model(**keywords).logits) < HALF_ROUNDING
+    assert worst_error(model, model(**TASK.as_dict(BATCH, 'positions', model)).logits) < HALF_ROUNDING
 
 
 def test_flash_attention_with_float32_weights_is_probed_under_autocast(with_flash):

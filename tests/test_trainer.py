@@ -174,7 +174,7 @@ def test_a_subclass_is_a_trainer_and_may_change_the_loss(tmp_path):
 
     task = fd.DocumentDataset(texts(4), 48)
     trainer = Doubled(language_model(), arguments(tmp_path, max_steps=1), task)
-    assert isinstance(trainer, tf.Trainer)
+    assert type(trainer) is Doubled and issubclass(Doubled, tf.Trainer)
     expected = 2 * documents_loss(language_model(), texts(4)).item()
     assert trainer.train().training_loss == pytest.approx(expected)
 
@@ -324,12 +324,12 @@ def test_what_cannot_be_right_is_refused_when_the_trainer_is_made(tmp_path):
         fd.HFTrainer(MODELS['tagging'](), args, TASKS['labeled']())
 
 
-def test_the_class_needs_neither_fastai_nor_transformers_until_it_is_used():
+def test_without_transformers_only_the_trainer_asks_for_the_extra():
     python('''
 import sys
 sys.modules['fastai'] = sys.modules['transformers'] = None
-from fastdata import HFModel, HFTrainer
-try: HFTrainer()
+from fastdata import HFModel
+try: from fastdata import HFTrainer
 except ImportError as error: assert 'hf extra' in str(error)
 else: raise AssertionError
 ''')

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..common.arrays import IGNORE
 from ..tasks.base import Task
-from ..tasks.isolation import layout_for, setting, uses_flash
+from ..tasks.isolation import can_probe, layout_for, setting, uses_flash
 from ..tasks.labeled import ClassifyingTask
 
 # %% ../../nbs/hf/00_calling.ipynb #12116497
@@ -43,17 +43,14 @@ def _check_head(model: nn.Module, task: Task) -> None:
 def check_model(model: Any, task: Task) -> None:
     "Refuse a `model` that would be wrong on `task`"
     _check_head(model, task)
-    if not task.packed or setting(model, 'model_type') is None: return
+    if not task.packed or not can_probe(model): return
     must_wait_for_its_device = uses_flash(model) and model.device.type == 'cpu'
     if not must_wait_for_its_device: layout_for(model, task.width)
 
 # %% ../../nbs/hf/00_calling.ipynb #8c0df06f
 def keywords_for(model: nn.Module, task: Task, inputs: Sequence[Tensor]) -> dict[str, Any]:
     "The keyword arguments that give `model` the `inputs` of a batch of `task`"
-    options: dict[str, Any] = {}
-    if task.packed:  # a module that is not from transformers cannot be probed
-        is_probed = setting(model, 'model_type') is not None
-        options = dict(model=model) if is_probed else dict(attention='mask')
+    options = dict(model=model) if task.packed else {}
     keywords = task.as_dict(inputs, **options)
     if setting(model, 'type_vocab_size') == 1: keywords.pop('token_type_ids', None)
     return keywords

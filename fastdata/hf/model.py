@@ -9,12 +9,14 @@ __all__ = ['HasTask', 'HFModel']
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from ..common.saving import Saved, public
 from .calling import PairLabel, check_model, heads_of, keywords_for
 from .groups import parameter_groups
 from ..tasks.base import Task
+from ..tasks.isolation import can_probe, unpacked
 
 # %% ../../nbs/hf/02_model.ipynb #1c519354
 class HasTask(Protocol):
@@ -36,9 +38,17 @@ class HFModel(Saved, nn.Module):
         self.restore(dict(model=model, task=task.new_empty(), training=True, fixed=fixed))
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        if self.task.packed and not can_probe(self.model): return self._apart(*inputs[:2])
         outputs = self.model(**keywords_for(self.model, self.task, inputs))
         heads = heads_of(outputs, inputs[0].shape if self.task.packed else None)
         return heads[0] if len(heads) == 1 else heads
+
+    def _apart(self, x: Tensor, positions: Tensor) -> Tensor:
+        "The logits of packed rows, with each document and run of padding run in a row of its own"
+        keywords = unpacked(dict(input_ids=x), positions, torch.ones_like(x), self.task.pad_id)
+        logits, = heads_of(self.model(**keywords))
+        own_rows = (positions == 0).flatten().cumsum(0).view_as(x) - 1
+        return logits[own_rows, positions.long()]
 
     def parameter_groups(self) -> list[list[nn.Parameter]]:
         "What `Learner.freeze` goes by. Parameters that came frozen, as under PEFT, are left out."

@@ -7,9 +7,8 @@ __all__ = ['HFTrainer']
 
 # %% ../../nbs/hf/05_trainer.ipynb #6affc2c9
 from collections.abc import Iterator, Mapping
-from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -25,16 +24,12 @@ from ..tasks.isolation import setting
 from ..tasks.loss import ScoredLoss, all_ranks, heads
 
 # %% ../../nbs/hf/05_trainer.ipynb #c8f0519d
-if TYPE_CHECKING:
-    from transformers import Trainer
-else:
-    Trainer = object
+need('transformers', 'hf')
+need('accelerate', 'hf')
 
-@cache
-def _on_trainer(cls: type) -> type:
-    need('accelerate', 'hf')
-    base = need('transformers', 'hf').Trainer
-    return cls if issubclass(cls, base) else type(cls.__name__, (cls, base), {})
+# %% ../../nbs/hf/05_trainer.ipynb #5f2bd8b6
+from transformers import EvalPrediction, Trainer, TrainingArguments
+from transformers.trainer_utils import denumpify_detensorize, get_last_checkpoint
 
 # %% ../../nbs/hf/05_trainer.ipynb #06bf6129
 _REPLACED = dict(data_collator='the dataset makes its own batches',
@@ -73,13 +68,10 @@ class HFTrainer(Trainer):
     "transformers' `Trainer`, fed by `Loader`"
     loss_is_scaled_for_ga = True
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Self:
-        return object.__new__(_on_trainer(cast(type, cls)))
-
     def __init__(
         self,
         model: nn.Module | None = None,  # A transformers model, or a PEFT model around one
-        args: Any = None,  # transformers' `TrainingArguments`
+        args: TrainingArguments | None = None,  # As for `Trainer`
         train_dataset: Task | None = None,  # Any fastdata dataset
         eval_dataset: Task | dict[str, Task] | None = None,  # One, or several by name
         *,
@@ -138,7 +130,6 @@ class HFTrainer(Trainer):
         self._feed = None
         self._checkpoint = resume_from_checkpoint or None
         if resume_from_checkpoint is True:
-            from transformers.trainer_utils import get_last_checkpoint
             self._checkpoint = get_last_checkpoint(self.args.output_dir)
         try:
             return super().train(resume_from_checkpoint, *arguments, **options)
@@ -234,14 +225,12 @@ class HFTrainer(Trainer):
         return _lone(columns[:n_predictions]), _lone(columns[n_predictions:])
 
     def _measured(self, columns: Any, **options: Any) -> dict[str, float]:
-        from transformers import EvalPrediction
         predictions, labels = self._split(columns)
         if self.compute_metrics is None or labels is None: return {}
         return self.compute_metrics(EvalPrediction(predictions, labels), **options)
 
     def evaluation_loop(self, dataloader: Any, description: str, prediction_loss_only: Any = None,
                         ignore_keys: Any = None, metric_key_prefix: str = 'eval') -> Any:
-        from transformers.trainer_utils import denumpify_detensorize
         keeps_rows = description == 'Prediction' or not self.args.batch_eval_metrics
         evaluation = self._evaluation = Evaluation(dataloader.loader, keeps_rows)
         output = super().evaluation_loop(dataloader, description, prediction_loss_only,

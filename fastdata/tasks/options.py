@@ -37,7 +37,7 @@ PairOverflow = Annotated[Literal['drop', 'raise'], 'What becomes of a longer pai
 Prompts = Annotated[bool, 'Score only the last sequence of each document, its completion']
 Attention = Annotated[
     Literal['mask', 'positions'] | None,
-    'How `as_dict` is to keep packed documents apart. The default is to ask the model.']
+    'The way of keeping packed documents apart that `as_dict` tries first on a model']
 ToContinue = Annotated[
     bool, 'A model is to go on from each document, which so gets one row and keeps its end']
 
