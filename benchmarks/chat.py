@@ -20,6 +20,7 @@ from .timing import medians, once, row
 
 NAME = 'HuggingFaceTB/SmolLM2-135M-Instruct'
 SEQ_LEN = 1024
+N_TRAINED = 64  # conversations
 QUIET = dict(use_cpu=True, bf16=False, report_to=[], save_strategy='no', disable_tqdm=True)
 
 
@@ -85,13 +86,21 @@ def chats(text):
 
 
 def chat_training(text):
-    "One epoch of the same conversations, in 32 bits, with the assistant's turns scored"
-    tok = tf.AutoTokenizer.from_pretrained(NAME)
+    """One epoch of the same conversations, in 32 bits, with the assistant's turns scored.
+
+    The vocabulary is scaled down with the model, so that the output layer is about a fifth of the
+    weights, as in SmolLM2-135M. With all 49,152 tokens, nearly all of trl's time would go to the
+    CPU stand-in for its fused loss, which says nothing about batches."""
+    candidates = list(islice(conversations(text), 500))
+    contents = [message['content'] for record in candidates for message in record['messages']]
+    tok = tf.AutoTokenizer.from_pretrained(NAME).train_new_from_iterator(contents, 2048, show_progress=False)
     model = small_llama(tok)
-    lengths = (
-        (record, len(tok.apply_chat_template(record['messages'])['input_ids'])) for record in conversations(text)
-    )
-    records, lengths = zip(*islice(((record, length) for record, length in lengths if length <= 512), 24))
+
+    def length(record):
+        return len(tok.apply_chat_template(record['messages'])['input_ids'])
+
+    records = [record for record in candidates if length(record) <= SEQ_LEN][:N_TRAINED]
+    n_tokens = sum(map(length, records))
 
     def ours(records):
         args = tf.TrainingArguments(text.tmp / 'ours', num_train_epochs=1, **QUIET)
@@ -103,17 +112,17 @@ def chat_training(text):
 
     def rate(make):
         with redirect_stdout(StringIO()):
-            make([records[lengths.index(min(lengths))]]).train()  # to warm up
-            return once(make(list(records)).train, sum(lengths))()
+            make(records[:1]).train()  # to warm up
+            return once(make(records).train, n_tokens)()
 
     job = 'Real tokens in training on conversations, 4 layers of 128'
     mine = rate(ours)
     row(job, mine, 'SFTTrainer, with its defaults', rate(theirs), 'tokens/s', 1.5)
-    # Two packed rows hold about eight conversations, so each setting takes about as many steps
-    tuned = partial(theirs, gradient_checkpointing=False)
-    rates = {
-        'packed': rate(partial(tuned, packing=True, per_device_train_batch_size=2)),
-        'grouped by length': rate(partial(tuned, train_sampling_strategy='group_by_length')),
-    }
+    tuned = partial(theirs, activation_checkpointing=False)
+    # trl joins a batch of packed rows into one, so it is quickest with one row at a time.
+    # Four rows hold about eight conversations, so each setting makes about as many updates.
+    packed = partial(tuned, packing=True, per_device_train_batch_size=1, gradient_accumulation_steps=4)
+    grouped = partial(tuned, train_sampling_strategy='group_by_length')
+    rates = {'packed': rate(packed), 'grouped by length': rate(grouped)}
     best = max(rates, key=rates.get)
     row(job, mine, f'SFTTrainer at its fastest ({best})', rates[best], 'tokens/s')

@@ -523,8 +523,7 @@ class PackedDataset(CausalTask):
         _, positions, doc_ids, *_ = batch
         attention = choice('attention', attention or self.attention, Attention)
         layout = self._layout if model is None else layout_for(model, self.width, attention)
-        return packed_keywords(super().as_dict(batch), positions, doc_ids, self.pad_id,
-                               layout, attention)
+        return packed_keywords(super().as_dict(batch), positions, doc_ids, self.pad_id, layout)
 
     def _to_continue(self, corpus: Corpus) -> Task:
         return PackedDataset(corpus, self.options['seq_len'], attention=self.attention,
