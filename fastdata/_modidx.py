@@ -381,6 +381,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                       'fastdata.corpus.core._Contents': ('corpus/core.html#_contents', 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._Origin': ('corpus/core.html#_origin', 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._as_mask': ('corpus/core.html#_as_mask', 'fastdata/corpus/core.py'),
+                                      'fastdata.corpus.core._check_alike': ('corpus/core.html#_check_alike', 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._checked_bounds': ( 'corpus/core.html#_checked_bounds',
                                                                                 'fastdata/corpus/core.py'),
                                       'fastdata.corpus.core._flat': ('corpus/core.html#_flat', 'fastdata/corpus/core.py'),

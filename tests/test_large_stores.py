@@ -1,4 +1,4 @@
-"A large store is framed, filtered and split where it lies"
+"Stores are framed, filtered, split and joined where they lie"
 import pickle
 from uuid import uuid4
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import listed
 
-from fastdata import ByteTextTokenizer, Corpus, lm_dls, pre_tokenize
+from fastdata import ByteTextTokenizer, Corpus, DocumentDataset, Loader, MixedDataset, lm_dls, pre_tokenize
 from fastdata.common.arrays import edges_of
 from fastdata.corpus import core
 from fastdata.dls import parting
@@ -83,3 +83,30 @@ def test_one_column_is_read_from_stores_that_do_not_all_have_it(tmp_path):
     pre_tokenize(ROWS[:2], TOK, tmp_path / 'a', keep=('id', 'answer'))
     pre_tokenize(ROWS[2:3], TOK, tmp_path / 'b', keep='answer')
     assert Corpus.open(tmp_path)[::-1].column('id').to_pylist() == [None, 1, 0]
+
+
+def test_stores_of_prompts_and_of_texts_do_not_open_as_one(tmp_path):
+    pre_tokenize(ROWS, TOK, tmp_path / 'a')
+    pre_tokenize(ROWS, TOK, tmp_path / 'b', field=('text', 'answer'))
+    with pytest.raises(ValueError, match=r"'texts'.*'prompts'.*MixedDataset"): lm_dls(tmp_path, 32)
+
+
+def test_stores_with_and_without_eos_open_as_one_only_when_asked(tmp_path):
+    ended = TOK.with_ends(False, True)
+    pre_tokenize(ROWS, ended, tmp_path / 'a')
+    pre_tokenize(ROWS, TOK, tmp_path / 'b')
+    with pytest.raises(ValueError, match=r'add_eos.*tok='): lm_dls(tmp_path, 32)
+    assert len(pickle.loads(pickle.dumps(Corpus.open(tmp_path, tok=ended)))) == 2 * len(ROWS)
+
+
+def test_a_wrong_dtype_is_refused_by_the_one_call_loaders_too(tmp_path):
+    np.full(1000, 100, np.uint16).tofile(tmp_path / 'train.bin')
+    with pytest.raises(ValueError, match='check dtype'):
+        lm_dls(tmp_path / 'train.bin', 32, 2, tok=TOK, dtype='uint32')
+
+
+def test_long_ids_stay_exact_in_a_mix_with_a_source_that_has_none():
+    named = pre_tokenize([dict(text='one', id=2**60 + 1)], TOK, keep='id')
+    tasks = [DocumentDataset(corpus, 8) for corpus in (named, pre_tokenize(['two'], TOK))]
+    lines = Loader(MixedDataset(tasks, [1, 1]), 2).documents_at(0)
+    assert lines.id.dropna().tolist() == [2**60 + 1]

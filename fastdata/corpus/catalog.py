@@ -181,16 +181,19 @@ class Catalog:
                                in zip(self.shelves, edges, by_shelf) if len(found)])
         return table.take(np.argsort(order)) if table.num_columns else table
 
-    def frame(self, docs: np.ndarray) -> pd.DataFrame:
-        "`rows`, for pandas"
+    def frame(self, docs: np.ndarray, types: dict | None = None) -> pd.DataFrame:
+        "`rows`, for pandas, with the `types` that are given for Arrow's"
         import pandas as pd
         table = self.rows(docs)
         if table is None or not table.num_columns: return pd.DataFrame(index=range(len(docs)))
-        return table.to_pandas()
+        return table.to_pandas(types_mapper=(types or {}).get)
 
     def trace(self, docs: np.ndarray) -> pd.DataFrame:
         "`frame`, led by each document's original number and the name of its store"
-        frame = self.frame(docs).rename(columns=dict(document='kept_document', part='kept_part'))
+        import pandas as pd
+        # Beside a missing value, pandas would otherwise round long ids to floats
+        exact = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+        frame = self.frame(docs, exact).rename(columns=dict(document='kept_document', part='kept_part'))
         shelves = self._shelf_edges().searchsorted(self._places(docs), 'right') - 1
         frame.insert(0, 'document', self.original_numbers(docs))
         frame.insert(1, 'part', [self.shelves[number].name for number in shelves])

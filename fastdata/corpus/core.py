@@ -585,16 +585,28 @@ def restore_tokenizer(description: Any, where: str) -> fastdata.Tokenizer | None
     except (AttributeError, LookupError, TypeError, ValueError) as e:
         raise ValueError(f'The tokenizer in {where} cannot be restored ({e}): pass it as tok=') from e
 
+def _check_alike(values: dict[str, Any], what: str, remedy: str = '') -> None:
+    "Refuse stores whose `values`, by file, differ"
+    for (name, value), (other, other_value) in pairwise(values.items()):
+        if value != other_value:
+            raise ValueError(f'{name} has {what}={value!r}, and {other} has {other_value!r}. Make '
+                             f'them alike, or open them apart and use MixedDataset{remedy}')
+
 def _opened_corpus(opened: Opened, tok: fastdata.Tokenizer | None) -> Corpus:
     "What was opened, with `tok` or else its own tokenizer"
     described = opened.tokenizers()
+    kinds = {store.files.prefix: store.meta.get('about', {}).get('kind') for store in opened.stores}
+    _check_alike({name: kind for name, kind in kinds.items() if kind}, 'kind')
     if tok is None or len(described) > 1:
-        own_tok = shared_tokenizer(restore_tokenizer(*each) for each in described)
+        toks = {name: restore_tokenizer(description, name) for description, name in described}
+        own_tok = shared_tokenizer(toks.values())
     if tok is None:
+        ends = {name: (each.add_bos, each.add_eos) for name, each in toks.items() if each}
+        _check_alike(ends, '(add_bos, add_eos)', '. Corpus.open(..., tok=) takes them as they are')
         tok = own_tok
     else:
         opened.check_ids(tok.vocab_size)
-        is_storable = bool(described) and type(tok).__name__ in _STORABLE_TOKENIZERS
+        is_storable = len(described) == 1 and type(tok).__name__ in _STORABLE_TOKENIZERS
         own_tok = tok if is_storable and tok.describe() == described[0][0] else None
     stream, seqs, docs = joined(opened.stores)
     return Corpus._of(_Contents(stream, seqs, docs, opened.catalog(), _Origin(opened, own_tok)), tok)

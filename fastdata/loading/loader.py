@@ -358,11 +358,11 @@ class Loader(Saved):
         begun = self.position = self.position.next_pass()
         starts = self.plan.steps(begun.done)
         batches = self._built(self.batches_of(begun.epoch), starts)
+        seed, epoch, first, *_ = begun
         for start, batch in zip(starts, batches):
-            if start != starts[-1]:
-                reached = Position(begun.seed, begun.epoch, begun.first, start + starts.step)
-            else:
-                reached = Position(begun.seed, begun.epoch + 1 if self.training else begun.epoch)
+            done = start + starts.step
+            if done < starts.stop: reached = Position(seed, epoch, first, done)
+            else: reached = Position(seed, epoch + 1 if self.training else epoch)
             self.position = reached
             self._begun = begun
             try:

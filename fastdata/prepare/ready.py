@@ -39,7 +39,8 @@ def _check_current(corpus: Corpus, tok: Tokenizer, texts: pd.Series) -> None:
         raise ValueError("The columns 'text' and 'tokenized' disagree, so one was edited. "
                          'Give the one to train on: df.text (with tok=) or df.tokenized')
 
-def _tokens_in(source: Any, reading: Reading, dtype: DTypeLike | None) -> Corpus | None:
+def _tokens_in(source: Any, reading: Reading, dtype: DTypeLike | None,
+               tok: Tokenizer | None) -> Corpus | None:
     if isinstance(source, Corpus): return source
     if isinstance(source, pd.Series) and isinstance(source.array, TokenArray):
         return token_column(source.to_frame('tokenized')).corpus
@@ -53,12 +54,14 @@ def _tokens_in(source: Any, reading: Reading, dtype: DTypeLike | None) -> Corpus
     found = find_files(source)
     if found is None or not holds_tokens(found, reading): return None
     files = one_split(found, reading.splits).files
-    return Corpus.open(files[0] if len(files) == 1 else files, dtype=dtype, splits=False)
+    are_bare = dtype is not None and not found.stores  # then the tokenizer shows a wrong dtype
+    return Corpus.open(files[0] if len(files) == 1 else files, tok if are_bare else None, dtype,
+                       splits=False)
 
 def ready_corpus(source: Any, tok: Tokenizer | None, reading: Reading = Reading(),
                  dtype: DTypeLike | None = None) -> Corpus | None:
     "`source` as a corpus if it is tokenized already, with `tok` if that knows more than its own"
-    corpus = _tokens_in(source, reading, dtype)
+    corpus = _tokens_in(source, reading, dtype, tok)
     if corpus is None: return None
     own = corpus.tok
     if tok and own and tok.vocab_size > own.vocab_size and tok.itos[:own.vocab_size] == own.itos:
