@@ -234,45 +234,36 @@ def checked_stride(stride: int | None, seq_len: int) -> int:
 
 # %% ../../nbs/tasks/04_causal.ipynb #c2f13b5f
 class Seating(NamedTuple):
-    "Row `r` holds the pieces numbered `seated[edges[r]:edges[r + 1]]`"
-    seated: np.ndarray
+    "Row `r` holds the pieces in the seats from `edges[r]` to `edges[r + 1]`"
+    pieces: Pieces  # one for each seat
     edges: np.ndarray
+    numbers: np.ndarray  # of those pieces, before they were seated
 
-def _one_each(n_pieces: int) -> Seating:
-    edges = np.arange(n_pieces + 1)
-    return Seating(edges[:-1], edges)
+def _one_each(pieces: Pieces) -> Seating:
+    edges = np.arange(len(pieces.starts) + 1)
+    return Seating(pieces, edges, edges[:-1])
 
-@kernel
-def _seated_in(seating: Seating, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    "The numbers of the pieces of `rows` in order, and how many each row has"
-    first_seats = seating.edges[rows]
-    counts = seating.edges[rows + 1] - first_seats
-    return seating.seated[ranges(first_seats, counts)], counts
-
-@kernel
-def _pieces_in(pieces: Pieces, seating: Seating, rows: np.ndarray) -> tuple[Pieces, np.ndarray]:
-    which, counts = _seated_in(seating, rows)
-    found = Pieces(pieces.starts[which], pieces.lengths[which], pieces.unscored[which],
-                   pieces.goes_on[which])
-    return found, counts
+def _packed_into(packing: Packing, pieces: Pieces, key: int) -> Seating:
+    numbers = packing.epoch(key)
+    return Seating(Pieces(*(column[numbers] for column in pieces)), packing.edges, numbers)
 
 # %% ../../nbs/tasks/04_causal.ipynb #81c20244
 @kernel
-def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: int,
+def _plan_pieces(pieces: Pieces, edges: np.ndarray, rows: np.ndarray, pad: int,
                  both: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "Write what is padding or unscored in x and y, and return the stretches that fill the rest"
     x, y = both
     width = x.shape[1]
-    pieces, counts = _pieces_in(all_pieces, seating, rows)
-    starts, lengths, places = np.empty((3, 2 * len(pieces.starts)), np.int64)
-    first = 0
-    for i, count in enumerate(counts):
+    n_pieces = 0
+    for row in rows: n_pieces += edges[row + 1] - edges[row]
+    starts, lengths, places = np.empty((3, 2 * n_pieces), np.int64)
+    of_x = 0
+    for i, row in enumerate(rows):
         column = 0
-        for k in range(first, first + count):
+        for k in range(edges[row], edges[row + 1]):
             length = pieces.lengths[k]
             unscored = pieces.unscored[k]
             if column + length > width: raise ValueError('A row is longer than the width asked for')
-            of_x = 2 * k
             of_y = of_x + 1
             starts[of_x] = pieces.starts[k]
             lengths[of_x] = length
@@ -284,16 +275,15 @@ def _plan_pieces(all_pieces: Pieces, seating: Seating, rows: np.ndarray, pad: in
             for j in range(unscored): y[i, column + j] = IGNORE
             column += length
             if length: y[i, column - 1] = IGNORE  # read over, if the document goes on
+            of_x += 2
         x[i, column:] = pad
         y[i, column:] = IGNORE
-        first += count
     return starts, lengths, places
 
-def _rows_of(corpus: Corpus, pieces: Pieces, seating: Seating, rows: np.ndarray, width: int,
-             pad: int) -> Arrays:
+def _rows_of(corpus: Corpus, seating: Seating, rows: np.ndarray, width: int, pad: int) -> Arrays:
     "x and y for `rows`"
     both = np.empty((2, len(rows), width), np.int64)
-    return read_both(corpus, both, *_plan_pieces(pieces, seating, rows, pad, both))
+    return read_both(corpus, both, *_plan_pieces(seating.pieces, seating.edges, rows, pad, both))
 
 # %% ../../nbs/tasks/04_causal.ipynb #f7d3c34f
 @public
@@ -333,7 +323,7 @@ class DocumentDataset(CausalTask):
             self._pieces = self._pieces.ends(self._seq_len)
             lengths = self._pieces.lengths
         self.in_blocks = self._pieces is None
-        self._seating = _one_each(0 if self.in_blocks else len(lengths))
+        self._seating = None if self._pieces is None else _one_each(self._pieces)
         self.n_overflowed = self._table.n_overflowed
         self.lens: Lens = applied(partial(rounded_up, multiple=self._multiple), lengths)
         return len(lengths)
@@ -345,18 +335,18 @@ class DocumentDataset(CausalTask):
     def real_tokens(self) -> float:
         return self._table.n_tokens if self._pieces is None else int(self._pieces.lengths.sum())
 
-    def _seated(self, rows: np.ndarray) -> tuple[Pieces, Seating, np.ndarray]:
-        "Pieces and a seating that have `rows`, and their numbers there"
-        if self._pieces is not None: return self._pieces, self._seating, rows
-        return self._table.take(rows), _one_each(len(rows)), np.arange(len(rows))
+    def _seated(self, rows: np.ndarray) -> tuple[Seating, np.ndarray]:
+        "A seating that has `rows`, and their numbers there"
+        if self._seating is not None: return self._seating, rows
+        return _one_each(self._table.take(rows)), np.arange(len(rows))
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
         if self._n_unreported:  # told only with the first batch, since `items` cuts nothing
             report(self._n_unreported, f'prompts were cut to their last {self._seq_len} tokens')
             self._n_unreported = 0
-        pieces, seating, rows = self._seated(rows)
-        width = width or rounded_up(longest(pieces.lengths[rows]), self._multiple)
-        return _rows_of(self.corpus, pieces, seating, rows, width, self.pad_id)
+        seating, rows = self._seated(rows)
+        width = width or rounded_up(longest(seating.pieces.lengths[rows]), self._multiple)
+        return _rows_of(self.corpus, seating, rows, width, self.pad_id)
 
     def trace(self, rows: np.ndarray, draws: Draws) -> pd.DataFrame:
         return traced(np.arange(len(rows)), self._table.documents(rows), self.corpus)
@@ -371,16 +361,16 @@ class DocumentDataset(CausalTask):
 _BLOCK = 32
 
 @kernel
-def _number_pieces(lengths: np.ndarray, seating: Seating, rows: np.ndarray, positions: np.ndarray,
+def _number_pieces(lengths: np.ndarray, edges: np.ndarray, rows: np.ndarray, positions: np.ndarray,
                    doc_ids: np.ndarray) -> None:
     width = positions.shape[1]
     for i, row in enumerate(rows):
-        first = seating.edges[row]
-        count = seating.edges[row + 1] - first
+        first = edges[row]
+        count = edges[row + 1] - first
         start = 0
         for k in range(count + 1):
             is_padding = k == count
-            length = width - start if is_padding else lengths[seating.seated[first + k]]
+            length = width - start if is_padding else lengths[first + k]
             doc_id = 0 if is_padding else k + 1
             in_blocks = (length + _BLOCK - 1) // _BLOCK * _BLOCK
             for j in range(min(in_blocks, width - start)):
@@ -388,11 +378,11 @@ def _number_pieces(lengths: np.ndarray, seating: Seating, rows: np.ndarray, posi
                 doc_ids[i, np.uint64(start + j)] = doc_id
             start += length
 
-def _numbered(pieces: Pieces, seating: Seating, rows: np.ndarray, width: int) -> Arrays:
+def _numbered(seating: Seating, rows: np.ndarray, width: int) -> Arrays:
     "`positions` and `doc_ids` for `rows`"
     positions = np.empty((len(rows), width), np.int32)
     doc_ids = np.empty_like(positions)
-    _number_pieces(pieces.lengths, seating, rows, positions, doc_ids)
+    _number_pieces(seating.pieces.lengths, seating.edges, rows, positions, doc_ids)
     return positions, doc_ids
 
 # %% ../../nbs/tasks/04_causal.ipynb #b8db8999
@@ -438,7 +428,7 @@ class PackedDataset(CausalTask):
                              'raise seq_len')
         self.n_overflowed = self._table.n_overflowed
         self._blocks = Blocks.scattered(len(self._table), self.block_size)
-        self._seatings: Held[tuple[Pieces, Seating]] = Held()
+        self._seatings: Held[Seating] = Held()
         self.in_blocks = self._table.held is None
         self.block_edges = None
         if self._table.held is not None:
@@ -463,22 +453,20 @@ class PackedDataset(CausalTask):
         "The share of all positions that is padding"
         return 1 - self.real_tokens() / (self.n * self.width)
 
-    def _pack(self, block: int, draws: Draws) -> tuple[Pieces, Seating]:
+    def _pack(self, block: int, draws: Draws) -> Seating:
         key = key_of(draws.seed, draws.epoch, 'packing')
-        if self._table.held is not None:
-            return self._table.held, Seating(self._packing.epoch(key), self._packing.edges)
+        if self._table.held is not None: return _packed_into(self._packing, self._table.held, key)
         pieces = self._table.take(self._blocks.rows(block))
-        packing = Packing(pieces.lengths, self.width)
-        return pieces, Seating(packing.epoch(key_of(key, block)), packing.edges)
+        return _packed_into(Packing(pieces.lengths, self.width), pieces, key_of(key, block))
 
-    def _packed(self, block: int, draws: Draws) -> tuple[Pieces, Seating]:
-        "The pieces of `block`, and their seats in this epoch"
+    def _packed(self, block: int, draws: Draws) -> Seating:
+        "The pieces of `block`, in their seats of this epoch"
         return self._seatings.get((block, draws.seed, draws.epoch), lambda: self._pack(block, draws))
 
     def _packed_rows(self, block: int, rows: np.ndarray, draws: Draws) -> Arrays:
-        pieces, seating = self._packed(block, draws)
-        x, y = _rows_of(self.corpus, pieces, seating, rows, self.width, self.pad_id)
-        return x, *_numbered(pieces, seating, rows, self.width), y
+        seating = self._packed(block, draws)
+        x, y = _rows_of(self.corpus, seating, rows, self.width, self.pad_id)
+        return x, *_numbered(seating, rows, self.width), y
 
     def build(self, rows: np.ndarray, draws: Draws, width: int | None) -> Arrays:
         if self._unpacked is not None:
@@ -494,8 +482,10 @@ class PackedDataset(CausalTask):
         places = []
         numbers = []
         for part in parts_of(rows, self.block_edges):
-            _, seating = self._packed(part.block, draws)
-            seated, counts = _seated_in(seating, part.rows)
+            seating = self._packed(part.block, draws)
+            first_seats = seating.edges[part.rows]
+            counts = seating.edges[part.rows + 1] - first_seats
+            seated = seating.numbers[ranges(first_seats, counts)]
             places.append(part.places.repeat(counts))
             numbers.append(self._blocks.rows(part.block)[seated])
         documents = self._table.documents(np.concatenate(numbers))
