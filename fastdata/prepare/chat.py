@@ -100,7 +100,8 @@ def _ready_row(ready: ReadyIds, tok: Tokenizer, score: Score) -> _Row:
     "Each run of labels stands for a turn"
     outside = ready.ids[(ready.ids < 0) | (ready.ids >= tok.vocab_size)]
     if len(outside): raise BadRecord(f'it has the id {outside[0]}, and {tok} does not')
-    turns = np.flatnonzero(np.diff(ready.scored, prepend=False, append=False)).reshape(-1, 2).tolist()
+    edges = np.flatnonzero(np.diff(ready.scored, prepend=False, append=False)).tolist()
+    turns = list(zip(edges[::2], edges[1::2]))
     wanted = [score != 'last' or turn is turns[-1] for turn in turns]
     return _row(ready.ids, turns, wanted, score)
 

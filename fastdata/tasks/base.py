@@ -145,7 +145,7 @@ class Task(Saved, Dataset):
     "The base of all datasets. A subclass defines `build`."
     n_inp = 1  # how many of a batch's tensors are inputs
     keywords: tuple[str, ...] = ('input_ids', 'labels')  # transformers' name for each tensor
-    random = False  # whether `build` uses `draws.key`
+    random = False  # whether `build` uses `draws`
     ordered = False  # whether the rows must be served in order
     labeled = True  # False for test data, whose batches hold only inputs
     packed = False  # whether documents share rows, and the model must keep them apart
@@ -168,7 +168,7 @@ class Task(Saved, Dataset):
         n: int,  # The number of rows
         width: int,  # The widest row
         tok: Tokenizer | None = None,  # The inputs' tokenizer
-        seed: int | None = None,
+        seed: int | None = None,  # Makes the rows a pure function of it, the epoch and their number
         **options: Any,  # Plain values that a resumed run must share, and that an export keeps
     ):
         self.n = n
@@ -258,6 +258,7 @@ class Task(Saved, Dataset):
 
     def _follow_loader(self) -> None:
         "Take the epoch from another library's loader, which may not pass it on"
+        if not self.random and not self.ordered: return  # its rows are the same in every epoch
         is_seeded = self.random and self.seed is not None
         epoch = announced_epoch(self, is_needed=is_seeded or self.ordered)
         if epoch is not None: self.set_epoch(epoch)
