@@ -75,6 +75,7 @@ def _row(sample: tuple, guesses: Sequence) -> dict[str, str]:
             | _named('target', sample[1:], toks[1:])
             | _named('prediction', guesses, toks[len(toks) - len(guesses):]))
 
+# %% ../../nbs/tokenizers/20_tensors.ipynb #aba0de0d
 _SIGNATURES = [(kind, object, _Undecoded) for kind in (TensorText, LMTensorText)]
 
 @show_batch.dispatch_multi(*(Signature(*kinds, precedence=1) for kinds in _SIGNATURES))
