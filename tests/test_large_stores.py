@@ -1,5 +1,6 @@
 "Stores are framed, filtered, split and joined where they lie"
 import pickle
+from unittest.mock import Mock
 from uuid import uuid4
 
 import numpy as np
@@ -58,12 +59,38 @@ def test_a_large_store_gets_its_ends_without_a_copy(monkeypatch, options):
     assert listed(stored.valid) == listed(expected.valid)
 
 
-def test_a_large_store_whose_texts_spell_their_eos_gets_no_second(tmp_path, monkeypatch, pretrained):
+@pytest.mark.parametrize(('name', 'layout', 'rare', 'is_copied'), [
+    ('openai-community/gpt2', 'windows', 'Ended<|endoftext|>', True),
+    ('openai-community/gpt2', 'windows', 'Ended<|endoftext|>' + ' \n' * 9, True),
+    ('openai-community/gpt2', 'windows', 'Not<|endoftext|> ended', False),
+    ('FacebookAI/roberta-base', 'texts', '<s>Begun', True)])
+def test_one_text_with_its_own_end_in_a_large_store_gets_no_second(monkeypatch, pretrained, name,
+                                                                   layout, rare, is_copied):
     monkeypatch.setattr(ends, '_MOST_COPIED', 100)
+    tok = pretrained(name)
+    texts = [f'Text {i}' for i in range(600)]
+    texts[301] = rare
+    url = f'memory://{uuid4().hex}/tokens'
+    pre_tokenize(texts, tok, url)
+    options = dict(layout=layout, valid=0, seed=0)
+    expected = listed(lm_dls(texts, 32, tok=tok, **options).train)
+    for _ in range(2):
+        stored = lm_dls(url, 32, **options)
+        assert listed(stored.train) == expected
+        assert stored.train_ds.corpus.is_remote != is_copied
+
+
+def test_a_large_store_is_searched_once_and_again_when_it_is_replaced(tmp_path, monkeypatch, pretrained):
+    monkeypatch.setattr(ends, '_MOST_COPIED', 100)
+    search = Mock(wraps=ends._has_own_ends)
+    monkeypatch.setattr(ends, '_has_own_ends', search)
     tok = pretrained('openai-community/gpt2')
-    pre_tokenize([f"{row['text']}{tok.eos_token}\n" for row in ROWS], tok, tmp_path / 'a')
-    tokens = lm_dls(tmp_path / 'a', 32, 4, valid=0).train_ds.corpus.tokens
-    assert np.sum(tokens == tok.eos_token_id) == len(ROWS)
+    for last in 'Open', 'Ended<|endoftext|>':
+        pre_tokenize([*(row['text'] for row in ROWS), last], tok, tmp_path / 'a')
+        for _ in range(2):
+            tokens = lm_dls(tmp_path / 'a', 32, 4, valid=0).train_ds.corpus.tokens
+            assert np.sum(tokens == tok.eos_token_id) == len(ROWS) + 1
+    assert search.call_count == 2
 
 
 def test_equal_prompts_stay_on_one_side_however_many_there_are(monkeypatch):

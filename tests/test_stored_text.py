@@ -11,7 +11,6 @@ from helpers import listed
 from fastdata import (
     ByteTextTokenizer,
     Corpus,
-    DataWarning,
     bert_dls,
     lm_dls,
     mlm_dls,
@@ -72,15 +71,48 @@ def test_a_large_store_is_copied_once_and_again_when_it_is_replaced(tmp_path, mo
     assert len([each for each in recwarn if 'add_eos=True' in str(each.message)]) == 2
 
 
-def test_the_lines_of_a_file_run_on_and_several_files_are_reported(tmp_path):
-    for name in 'ab': (tmp_path / f'{name}.txt').write_text('\n'.join(TEXTS))
+def plain_files(folder):
+    paths = [folder / f'{name}.txt' for name in 'abc']
+    for i, path in enumerate(paths): path.write_text('\n'.join(TEXTS[i::3]) + '\n' * i)
+    return paths
 
-    def stream(corpus, **options):
-        return TOK.text(lm_dls(corpus, 32, valid=0, **options).train_ds.corpus.tokens, specials=True)
 
-    assert stream(pre_tokenize(tmp_path / 'a.txt', TOK)) == '\n'.join(TEXTS)
-    with pytest.warns(DataWarning, match="unit='file'"): stream(pre_tokenize(tmp_path, TOK))
-    assert stream(pre_tokenize(tmp_path, TOK, unit='file')) == stream(tmp_path, tok=TOK)
+def running_text(source, **options):
+    return TOK.text(lm_dls(source, 32, valid=0, **options).train_ds.corpus.tokens, specials=True)
+
+
+@pytest.mark.parametrize('out', ['tokens', 'tokens/'])
+def test_the_lines_of_one_file_run_on(tmp_path, out):
+    path = plain_files(tmp_path)[0]
+    pre_tokenize(path, TOK, f'{tmp_path}/{out}', part_size=200)
+    assert running_text(tmp_path / 'tokens') == path.read_text()
+
+
+@pytest.mark.parametrize('out', ['tokens', 'tokens/'])
+def test_the_lines_of_several_files_are_refused_with_calls_that_work(tmp_path, out):
+    paths = plain_files(tmp_path)
+    store = tmp_path / 'tokens'
+    pre_tokenize(paths, TOK, f'{tmp_path}/{out}')
+    for make in lm_dls, mlm_dls, t5_dls:
+        with pytest.raises(ValueError, match=r"unit='file'.*eos=True.*eos=False"): make(store, 32)
+    assert running_text(store, eos=False) == running_text(paths, tok=TOK, eos=False)
+    assert running_text(store, eos=True) == running_text(paths, tok=TOK, unit='line')
+    pre_tokenize(paths, TOK, f'{tmp_path}/{out}', unit='file')
+    assert batches(lm_dls, store, valid=0) == batches(lm_dls, paths, tok=TOK, valid=0)
+
+
+def test_stores_of_one_file_each_count_as_several_files(tmp_path):
+    stores = [tmp_path / name for name in 'xyz']
+    for path, store in zip(plain_files(tmp_path), stores): pre_tokenize(path, TOK, store)
+    for source in stores, Corpus.concat(stores):
+        with pytest.raises(ValueError, match="unit='file'"): lm_dls(source, 32)
+
+
+def test_whole_files_of_subwords_give_the_batches_of_the_files(tmp_path, pretrained):
+    tok = pretrained('openai-community/gpt2')
+    paths = plain_files(tmp_path)
+    pre_tokenize(paths, tok, tmp_path / 'tokens', unit='file')
+    assert batches(lm_dls, tmp_path / 'tokens', valid=0) == batches(lm_dls, paths, tok=tok, valid=0)
 
 
 @pytest.mark.parametrize('out', ['tokens', 'tokens/'])

@@ -12,11 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Annotated, Any, Literal
-from warnings import warn
 
 import numpy as np
 
-from ..common.checks import DataWarning
 from ..common.dealing import cut_points
 from ..common.options import Options
 from ..common.saving import public
@@ -85,11 +83,11 @@ class Shape:
         if corpus.tok is None or corpus.has_mask or not (holds_texts or self.eos): return corpus
         unit = corpus.about.get('unit')
         if unit == 'unstated' and self.eos is None and self._joins_lines(corpus.tok):
-            if corpus.about.get('several_files'):
-                warn(f'{corpus} holds the lines of several files, and nothing marks where a file '
-                     "ends. Tokenize them with unit='file', or pass eos=True to end each line, or "
-                     'eos=False', DataWarning, stacklevel=2)
-            return corpus
+            if 'file' in corpus.about: return corpus
+            raise ValueError(f'{corpus} holds the lines of several files, and nothing marks where a '
+                             "file ends. For EOS after each file, tokenize them with unit='file' "
+                             '(--unit file). Or pass eos=True to end each line, or eos=False to let '
+                             'the files run on')
         framed = self.tok_for(unit, corpus.tok)
         return with_ends(corpus, framed.add_bos, framed.add_eos, cache)
 

@@ -9,10 +9,12 @@ __all__ = ['Block', 'Arrays', 'Encoder', 'refuse_preferences', 'TextEncoder', 'R
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from os import fsencode
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
 from ..common.strings import pack, unpack
 from ..common.threads import in_threads
@@ -88,7 +90,8 @@ class TextEncoder:
         if self.seams == 'joined': return dict(kind='prompts', fields=list(map(str, source.fields)))
         if not source.plain: return dict(kind='texts')
         if source.unit or source.sentences: return dict(kind='texts', unit=source.unit or 'line')
-        return dict(kind='texts', unit='unstated', several_files=len(source.files) > 1)
+        if len(source.files) > 1: return dict(kind='texts', unit='unstated')
+        return dict(kind='texts', unit='unstated', file=xxh3_64_hexdigest(fsencode(source.files[0].path)))
 
     def blocks(self, source: Source) -> Iterator[Texts]: return source.texts()
 

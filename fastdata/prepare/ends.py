@@ -6,8 +6,9 @@
 __all__ = ['with_ends']
 
 # %% ../../nbs/prepare/22_ends.ipynb #d9180781
+import json
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, pairwise
 from pathlib import Path
@@ -25,23 +26,6 @@ from ..tokenizers.base import TextTokenizer
 
 # %% ../../nbs/prepare/22_ends.ipynb #6d1c6d5b
 _MOST_COPIED = 2**26  # tokens
-_SAMPLED_DOCUMENTS = 256
-_TAIL = 4  # tokens, since blanks may follow an EOS
-
-def _is_among(corpus: Corpus, starts: np.ndarray, lengths: np.ndarray, ids: Sequence[int]) -> bool:
-    "Whether any of `ids` is in these stretches of `corpus`"
-    edges = edges_of(lengths)
-    found = np.empty(edges[-1], np.int64)
-    corpus.read_into(found, starts, lengths, edges[:-1])
-    return bool(np.isin(found, ids).any())
-
-def _spells_ends(corpus: Corpus, tok: TextTokenizer) -> bool:
-    "Whether any of an even sample of the documents has an end that `tok` would add"
-    step = corpus.n_docs // _SAMPLED_DOCUMENTS + 1
-    starts, lengths = corpus.document_spans(np.arange(0, corpus.n_docs, step))
-    tails = np.minimum(lengths, _TAIL)
-    return (_is_among(corpus, starts, np.minimum(lengths, 1), tok.prefix_ids)
-            or _is_among(corpus, starts + lengths - tails, tails, tok.suffix_ids))
 
 def _opens(piece: Piece) -> np.ndarray:
     "Whether each sequence of `piece` begins a document"
@@ -49,13 +33,25 @@ def _opens(piece: Piece) -> np.ndarray:
     opens[piece.doc_starts(0)] = True
     return opens
 
-def _ended_pieces(corpus: Corpus, tok: TextTokenizer) -> Iterator[Piece]:
+def _marked_pieces(corpus: Corpus) -> Iterator[tuple[Piece, np.ndarray, np.ndarray]]:
+    "Each piece, with whether each of its sequences begins a document, and whether it ends one"
     for piece, following in pairwise(chain(corpus.pieces(), [None])):
         assert piece is not None
         opens = _opens(piece)
-        closes = np.append(opens[1:], following is None or _opens(following)[0])
-        raw = np.subtract(piece.tokens, tok.shift, dtype=np.int64)
-        yield tok.piece(raw, edges_of(piece.lens), opens, closes)._replace(meta=piece.meta)
+        yield piece, opens, np.append(opens[1:], following is None or _opens(following)[0])
+
+def _ended(piece: Piece, opens: np.ndarray, closes: np.ndarray, tok: TextTokenizer) -> Piece:
+    raw = np.subtract(piece.tokens, tok.shift, dtype=np.int64)
+    return tok.piece(raw, edges_of(piece.lens), opens, closes)._replace(meta=piece.meta)
+
+def _has_own_ends(corpus: Corpus, tok: TextTokenizer) -> bool:
+    "Whether any document has an end that `tok` would add"
+    for piece, opens, closes in _marked_pieces(corpus):
+        if not any(end in piece.tokens for end in tok.prefix_ids + tok.suffix_ids): continue
+        n_added = len(_ended(piece, opens, closes, tok).tokens) - len(piece.tokens)
+        if n_added < opens.sum() * len(tok.prefix_ids) + closes.sum() * len(tok.suffix_ids):
+            return True
+    return False
 
 def _entry_for(corpus: Corpus, tok: TextTokenizer) -> Path | None:
     "Only a corpus that lies in files has a place in the cache. Its pickle says which, exactly."
@@ -64,14 +60,31 @@ def _entry_for(corpus: Corpus, tok: TextTokenizer) -> Path | None:
     identity = pickle.dumps((where, tok.prefix_ids, tok.suffix_ids, tok.rule_version))
     return cache_folder() / f'ends-{xxh3_64_hexdigest(identity)}'
 
+def _can_be_framed(corpus: Corpus, tok: TextTokenizer, cache: bool) -> bool:
+    "Whether every document needs all the ends that `tok` adds"
+    if 'kind' not in corpus.about: return False  # its ids may lack room, or a document a sequence
+    if tok.is_bytes: return True
+    entry = _entry_for(corpus, tok) if cache else None
+    note = None if entry is None else entry.with_suffix('.framed')
+    if note is not None:
+        with suppress(OSError, ValueError): return json.loads(note.read_text())
+    if corpus.n_tokens * corpus.dtype.itemsize >= COSTLY_FOR_ANY:
+        warn(f'{corpus} is read through, to see where its texts need ends. To start at once, '
+             'tokenize it with add_eos=True (--eos), or pass eos=False', stacklevel=3)
+    answer = not _has_own_ends(corpus, tok)
+    if note is not None:
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_text(json.dumps(answer))
+    return answer
+
 def with_ends(corpus: Corpus, add_bos: bool, add_eos: bool, cache: bool = True) -> Corpus:
     "`corpus`, with those of these ends that its tokenizer has not added"
     own = corpus.tok
     missing = own.with_ends(add_bos and not own.add_bos, add_eos and not own.add_eos)
     if not missing.add_bos and not missing.add_eos: return corpus
     tok = own.with_ends(add_bos or own.add_bos, add_eos or own.add_eos)
-    is_ours = 'kind' in corpus.about  # so its ids have room for the ends, and no document is void
-    if corpus.n_tokens > _MOST_COPIED and is_ours and not _spells_ends(corpus, missing):
+    if corpus.n_tokens > _MOST_COPIED and _can_be_framed(corpus, missing, cache):
         return corpus.framed(missing.prefix_ids, missing.suffix_ids).with_tok(tok)
     size = corpus.n_tokens * tok.dtype.itemsize
     room = corpus.n_tokens + corpus.n_docs * len(missing.prefix_ids + missing.suffix_ids)
@@ -82,8 +95,9 @@ def with_ends(corpus: Corpus, add_bos: bool, add_eos: bool, cache: bool = True) 
         if size >= COSTLY_FOR_ANY:
             warn(f'{corpus} is copied, to mark where its texts end. To use it as it lies, '
                  'tokenize it with add_eos=True (--eos), or pass eos=False', stacklevel=2)
-        return Corpus.from_pieces(_ended_pieces(corpus, missing), tok.dtype, tok, entry,
-                                  overwrite=True, room=room, about=corpus.about)
+        pieces = (_ended(*marked, missing) for marked in _marked_pieces(corpus))
+        return Corpus.from_pieces(pieces, tok.dtype, tok, entry, overwrite=True, room=room,
+                                  about=corpus.about)
 
     is_cached = cache and size >= COSTLY_FOR_ANY
     return through_cache(_entry_for(corpus, missing), size, make) if is_cached else make(None)
