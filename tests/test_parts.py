@@ -28,6 +28,7 @@ from fastdata.prepare import cache, jobs, shards, upkeep
 from fastdata.prepare.cache import tokenized
 from fastdata.sources.core import Source
 from fastdata.tokenizers.protocol import EngineMismatch
+from fastdata.tokenizers.subwords import as_tokenizer
 
 TOK = ByteTextTokenizer(add_eos=True)
 PLAIN_ENCODE = ByteTextTokenizer.encode_piece
@@ -188,7 +189,8 @@ LINES = [f'{i} {"x" * 995}\n' for i in range(7000)]  # several blocks, so that a
 
 @pytest.mark.parametrize('out', ['tokens', 'tokens/'])
 @pytest.mark.parametrize('kind', ['files', 'one file', 'compressed', 'generator'])
-def test_a_kill_costs_only_the_part_under_way(tmp_path, pages, seen, kind, out):
+def test_a_kill_costs_only_the_part_under_way(tmp_path, pages, seen, monkeypatch, kind, out):
+    monkeypatch.setattr(jobs, 'PART_SIZE', 2 * 10**5)  # so that even for bytes the job is long
     step = 1000 if kind == 'files' else len(LINES)
     for first in range(0, len(LINES), step):
         data = ''.join(LINES[first:first + step]).encode()
@@ -197,7 +199,7 @@ def test_a_kill_costs_only_the_part_under_way(tmp_path, pages, seen, kind, out):
 
     def run():
         source = iter(LINES) if kind == 'generator' else pages
-        return pre_tokenize(source, TOK, f'{tmp_path}/{out}', part_size=10**6)
+        return pre_tokenize(source, TOK, f'{tmp_path}/{out}')
 
     def killed():
         def encode_piece(self, strings, *marks):
@@ -213,12 +215,23 @@ def test_a_kill_costs_only_the_part_under_way(tmp_path, pages, seen, kind, out):
     assert seen == LINES[-len(seen):]
 
 
-@pytest.mark.parametrize('name, tok, in_parts', [
-    ('a.txt', TOK, False), ('a.txt.gz', TOK, True), ('a.txt', VocabTokenizer(), True)])
-def test_a_store_skips_parts_only_for_the_bytes_of_plain_files(pages, monkeypatch, name, tok, in_parts):
-    data = ''.join(LINES[:100]).encode()
-    (pages / name).write_bytes(gzip.compress(data, 0) if name.endswith('.gz') else data)
-    monkeypatch.setattr(jobs, 'PART_SIZE', len(data) // 2)
+@pytest.mark.parametrize('name, kind, most_parts', [
+    ('a.txt', 'bytes', 32), ('a.jsonl', 'bytes', 32), ('a.txt', 'engine', 8), ('a.txt', 'reference', 1),
+    ('a.txt', 'words', 1), ('a.txt.gz', 'bytes', 1), ('a.parquet', 'bytes', 1)])
+@pytest.mark.parametrize('in_parts', [False, True])
+def test_a_store_skips_parts_only_for_a_short_job(pages, monkeypatch, pretrained, name, kind, most_parts, in_parts):
+    lines = LINES[:40]
+    data = ''.join(lines).encode()
+    (pages / 'a.txt').write_bytes(data)
+    (pages / 'a.txt.gz').write_bytes(gzip.compress(data, 0))
+    (pages / 'a.jsonl').write_text(''.join(json.dumps(dict(text=line)) + '\n' for line in lines))
+    pq.write_table(pa.table(dict(text=lines)), pages / 'a.parquet', compression=None)
+    if kind == 'bytes': tok = TOK
+    elif kind == 'words': tok = VocabTokenizer()
+    else: tok = as_tokenizer(pretrained('gpt2'))
+    if kind == 'reference': tok = tok.with_reference()
+    just_under = ((pages / name).stat().st_size - 1) // most_parts
+    monkeypatch.setattr(jobs, 'PART_SIZE', just_under if in_parts else just_under + 1)
     joined = []
     pieces_in = jobs.pieces_in
 
@@ -229,7 +242,7 @@ def test_a_store_skips_parts_only_for_the_bytes_of_plain_files(pages, monkeypatc
     monkeypatch.setattr(jobs, 'pieces_in', noted)
     stored = pre_tokenize(pages / name, tok, pages / 'tokens')
     assert bool(joined) == in_parts
-    assert contents(stored) == contents(pre_tokenize(LINES[:100], stored.tok))
+    assert contents(stored) == contents(pre_tokenize(pages / name, stored.tok))
 
 
 def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, pages):

@@ -36,7 +36,7 @@ from fastdata.corpus.manifest import (
 )
 from ..corpus.megatron import Piece
 from ..corpus.store import check_ours, open_store, store_lock
-from .encoders import Block, Encoder
+from .encoders import Block, Encoder, TextEncoder
 from .keys import FileState, cache_folder, file_states, job_digest, job_key
 from fastdata.prepare.parts import (
     Agenda,
@@ -121,6 +121,8 @@ class _Progress:
 
 # %% ../../nbs/prepare/09_jobs.ipynb #c6733bac
 PART_SIZE = 2**25
+_PARTS_OF_BYTES = 32  # that take a few seconds
+_PARTS_OF_FAST_ENGINE = 8  # likewise
 _SHARES = 64  # into which work is cut for an executor, if they are not too small or too large
 
 def _working_folder(prefix: Location) -> Location:
@@ -269,10 +271,16 @@ class Job:
 
         return redone_on_mismatch(attempt, encoder.tok)
 
-    def _is_quicker_to_redo(self) -> bool:
-        "Whether starting again after a crash would take less time than joining finished parts"
-        if self.part_size is not None or not self.encoder.tok.is_bytes: return False
-        return self.source.plain and all(file.seekable and not file.small for file in self.source.files)
+    def _parts_in_one_go(self) -> int:
+        "How many parts' worth of the files take only seconds, and so may be lost to a crash"
+        if self.part_size is not None or not isinstance(self.encoder, TextEncoder): return 1
+        for file in self.source.files:
+            if file.small or not file.seekable: return 1
+            if self.source.reading.format_of(file) == 'parquet': return 1
+        tok = self.encoder.tok
+        if tok.is_bytes: return _PARTS_OF_BYTES
+        has_fast_engine = tok.may_mismatch
+        return _PARTS_OF_FAST_ENGINE if has_fast_engine else 1
 
     def _written(self, prefix: Location, key: str | None) -> Corpus:
         "The store at `prefix`, in parts if that can save work after a crash"
@@ -280,9 +288,10 @@ class Job:
         size = self._size_of_passing_parts()
         job = self
         if self.executor is not None: in_parts = True
-        elif self._is_quicker_to_redo(): in_parts = False
         elif job_digest(self.source, self.encoder) is None: in_parts = False
-        elif self._states: in_parts = sum(state.size for state in self._states) > size
+        elif self._states:
+            total = sum(state.size for state in self._states)
+            in_parts = total > size and total > size * self._parts_in_one_go()
         else:
             job, in_parts = self._after_a_look(size)
         corpus = job._joined(folder, prefix, key) if in_parts else job._streamed(prefix, key)
