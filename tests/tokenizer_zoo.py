@@ -142,7 +142,7 @@ def byte_fallback(text, size, specials):
     "BPE as SentencePiece trains it: words, single digits, runs of spaces, and bytes for the rest"
     learner = Tokenizer(models.BPE())
     learner.normalizer = normalizers.Replace(' ', '▁')
-    learner.pre_tokenizer, = split_by(r'▁?\p{L}+|\d|▁+(?=▁)|▁?[^▁\s\d\p{L}]+')
+    learner.pre_tokenizer, = split_by(r'▁?\p{L}+|\d|▁+(?=▁)|▁?[^▁\s\d\p{L}]+|[▁\s]')
     trainer = BpeTrainer(vocab_size=size, limit_alphabet=size // 12, show_progress=False)
     learner.train_from_iterator([o.replace('\n', ' ') for o in training_texts(text)], trainer)
     learned = json.loads(learner.to_str())['model']
