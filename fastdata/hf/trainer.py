@@ -24,8 +24,8 @@ from ..tasks.isolation import setting
 from ..tasks.loss import ScoredLoss, all_ranks, heads
 
 # %% ../../nbs/hf/05_trainer.ipynb #c8f0519d
-need('transformers', 'hf')
-need('accelerate', 'hf')
+for _module in 'transformers', 'accelerate':
+    need(_module, 'hf')
 
 # %% ../../nbs/hf/05_trainer.ipynb #5f2bd8b6
 from transformers import EvalPrediction, Trainer, TrainingArguments

@@ -102,7 +102,8 @@ def traced(
     "A line for each document of a batch, with its first number and its kept columns"
     facts = pd.DataFrame(dict(document=documents)) if corpus is None else corpus.trace(documents)
     lines = pd.DataFrame(dict(row=places, source=0))
-    return lines.join(facts.reset_index(drop=True), rsuffix='_kept')
+    facts = facts.rename(columns={name: f'{name}_kept' for name in lines})
+    return lines.join(facts.reset_index(drop=True))
 
 # %% ../../nbs/tasks/02_base.ipynb #9a2d52f0
 def _bytes_of(value: object) -> Iterator[bytes]:
