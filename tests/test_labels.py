@@ -334,3 +334,19 @@ def test_parallel_files_and_files_of_labels_are_found_by_url():
     assert [len(dl.dataset) for dl in dls.loaders] == [2, 1]
     assert fd.classification_dls('memory://labels-test/tweets', valid=0).classes == ['n', 'p']
     memory.rm('/labels-test', recursive=True)
+
+
+@pytest.mark.parametrize('labels, options, names', [
+    (['good', 'bad'], {}, ['bad', 'good']),
+    (['a;b', 'b'], dict(label_delim=';'), ['a', 'b']),
+    ([0.5, 3.0], dict(regression=True), ['LABEL_0'])])
+def test_a_saved_model_predicts_in_a_pipeline_as_it_did_here(tmp_path, pretrained, labels, options, names):
+    tok = pretrained('google-bert/bert-base-uncased')
+    dls = fd.classification_dls((['fine', 'dull'], labels), tok, valid=0, device='cpu', **options)
+    model = transformers.BertForSequenceClassification(transformers.BertConfig(
+        hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8, num_labels=dls.c))
+    logits = fd.HFModel(model, dls).eval()(*dls.test_dl(['fine']).one_batch())
+    model.save_pretrained(tmp_path)
+    found = transformers.pipeline('text-classification', str(tmp_path), tokenizer=tok, device='cpu')('fine', top_k=None)
+    expected = dict(zip(names, dls.loss_func.activation(logits)[0].tolist()))
+    assert {each['label']: each['score'] for each in found} == pytest.approx(expected, abs=1e-5)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..common.saving import Saved, public
-from .calling import PairLabel, check_model, heads_of, keywords_for
+from .calling import PairLabel, check_model, describe_head, heads_of, keywords_for
 from .groups import parameter_groups
 from ..tasks.base import Task
 from ..tasks.isolation import can_probe, unpacked
@@ -34,6 +34,7 @@ class HFModel(Saved, nn.Module):
     ):
         task = data if isinstance(data, Task) else data.train_ds
         check_model(model, task)
+        describe_head(model, task)
         fixed = [name for name, value in model.named_parameters() if not value.requires_grad]
         self.restore(dict(model=model, task=task.new_empty(), training=True, fixed=fixed))
 
