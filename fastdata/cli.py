@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, NoReturn
-from warnings import catch_warnings
+from warnings import catch_warnings, warn
 
 import fastdata
 from .common.checks import need, whole
@@ -63,7 +63,11 @@ def _tokenize(args: Namespace) -> None:
         client = None
         if args.scheduler:
             client = stack.enter_context(need('distributed', 'dask').Client(args.scheduler))
-        print(fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client, **options))
+        corpus = fastdata.pre_tokenize(sources, _tokenizer(args), args.out, executor=client, **options)
+    print(corpus)
+    if (args.bos or args.eos) and corpus.about.get('unit') == 'unstated':
+        warn('Each line is a document with its own BOS or EOS. For running text, pass --unit file '
+             'or --unit paragraph. If lines are meant, pass --unit line', stacklevel=2)
 
 def _merge(args: Namespace) -> None:
     print(fastdata.Corpus.concat(args.prefix, args.out, args.overwrite))
@@ -235,7 +239,7 @@ def _parser() -> ArgumentParser:
 
 # %% ../nbs/20_cli.ipynb #21b3a046
 _FILTER = re.compile(r"""where=pc\.(field\('[^']*'\) == ('[^']*'|[\w.]*\w))""")
-_ADVICE = re.compile(r'\b(source|where|field|format|header|quoted|splits|nulls|encoding|dtype|unusable|keep)'
+_ADVICE = re.compile(r'\b(source|where|field|format|header|quoted|splits|nulls|encoding|dtype|unusable|keep|unit)'
                      r"""=('[^']*'|\[[^]]*]|\([^)]*\)|\w+)(,(?= \w+=))?""")
 _SWITCHES = {'quoted=False': '--unquoted', 'quoted=True': '--quoted', 'splits=False': '--no-splits'}
 

@@ -154,3 +154,23 @@ fastdata.pre_tokenize((time.sleep(2e-4) or 'x' * 300 for _ in range(8192)), fast
     os.write(terminal, b'.')
     assert b'tokens/s' in os.read(screen, 9999)
     assert python(code).stderr == ''
+
+
+@pytest.mark.parametrize('out', ['out', 'parts/'])
+@pytest.mark.parametrize('options, is_noted', [
+    ('--eos', True), ('--bos', True), ('', False), ('--eos --unit line', False), ('--eos --unit file', False)])
+def test_ends_on_every_line_are_noted_unless_lines_were_asked_for(tmp_path, capsys, out, options, is_noted):
+    (tmp_path / 'a.txt').write_text('one\ntwo\n')
+    assert not main(f'tokenize {tmp_path}/a.txt --out {tmp_path}/{out} {options}'.split())
+    assert ('--unit file' in capsys.readouterr().err) == is_noted
+
+
+def test_overlap_says_when_the_lines_of_a_store_hide_a_copy(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path('a.txt').write_text(''.join(f'Line {i}\n' for i in range(20)))
+    for unit in 'line', 'file': assert not main(f'tokenize a.txt --out {unit} --unit {unit}'.split())
+    assert not main('overlap line file'.split())
+    assert re.search('100% of the training tokens .* --unit file', capsys.readouterr().err)
+    assert not main('overlap file file'.split())
+    printed = capsys.readouterr()
+    assert '100.00%' in printed.out and not printed.err

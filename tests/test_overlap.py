@@ -79,6 +79,7 @@ def plain_overlap(train, held_out, n):
 
 
 @pytest.mark.parametrize('seed', range(40))
+@pytest.mark.filterwarnings('ignore:.*where no run can be found')
 def test_overlap_finds_the_positions_that_a_set_of_tuples_does(seed, small_blocks):
     rng = random.Random(seed)
     n = rng.choice([1, 2, 6, 9, 12])

@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
+from warnings import warn
 
 import numpy as np
 import pandas as pd
 
-from ..common.checks import whole
+from ..common.checks import DataWarning, whole
 from ..common.display import Table, paragraph, show
 from ..common.kernels import kernel
 from ..common.saving import Saved, public
@@ -261,6 +262,18 @@ class Overlap(Saved):
 # %% ../../nbs/corpus/21_overlap.ipynb #4eaea4fd
 _MOST_HELD_OUT = 2**31 - 1  # tokens: the table keeps positions in 32 bits
 
+_SAMPLED_DOCUMENTS = 2**16
+
+def _warn_if_short(corpus: Corpus, name: str, n: int) -> None:
+    "No run crosses documents, so a corpus of short lines would seem clean whatever it held"
+    sample = np.arange(0, corpus.n_docs, corpus.n_docs // _SAMPLED_DOCUMENTS + 1)
+    lengths = corpus.document_spans(sample).lengths
+    share = lengths[lengths < n].sum() / max(lengths.sum(), 1)
+    if share > 0.5:
+        warn(f'{share:.0%} of the {name} tokens are in documents of under {n} tokens, where no run '
+             "can be found. Lower n, or tokenize running text with unit='file'",
+             DataWarning, stacklevel=3)
+
 def _opened(source: Corpus | str | os.PathLike, name: str) -> Corpus:
     if isinstance(source, Corpus): return source
     if isinstance(source, str | os.PathLike): return Corpus.open(source)
@@ -280,4 +293,6 @@ def overlap(
     if held_out.n_tokens > _MOST_HELD_OUT:
         raise ValueError(f'held_out has {held_out.n_tokens:,} tokens, and the limit is '
                          f'{_MOST_HELD_OUT:,}: give it a part at a time, from held_out.split')
+    _warn_if_short(train, 'training', n)
+    _warn_if_short(held_out, 'held-out', n)
     return Overlap(held_out, n, shared_passages([train], held_out, n))
