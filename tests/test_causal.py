@@ -108,6 +108,7 @@ def test_an_eos_that_is_also_the_pad_id_is_scored(pretrained):
     (lambda: fd.LMDataset(counting([10]), 16), 'at least 17 are needed'),
     (lambda: fd.BatchDL(fd.LMDataset(counting([10]), 4), 8, drop_last=True), 'drop_last=False'),
     (lambda: fd.lm_dls(['a' * 40], 4, valid=0.001), 'Part 2 .* would be empty'),
+    (lambda: fd.lm_dls(['a' * 40], 4, valid=1.0), 'pass valid=0 and use dls.test_dl'),
     (lambda: fd.lm_dls(['a' * 40], 4, valid=0.02), 'validation split')])
 def test_too_little_data_is_an_error(call, message):
     with pytest.raises(ValueError, match=message): call()

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..common.checks import need, whole_or_none
-from .calling import PairLabel, check_model, heads_of, scored_places_only
+from .calling import PairLabel, check_model, describe_head, heads_of, scored_places_only
 from .feeding import STATE_KEY, Feed, Targets, TrainingFeed
 from .scoring import Evaluation, counts_of, loss_sums, mean_loss
 from ..loading.loader import Loader
@@ -88,7 +88,9 @@ class HFTrainer(Trainer):
         super().__init__(model, args, train_dataset=train_dataset, eval_dataset=eval_dataset,
                          **options)
         _check_setup(self)
-        for task in tasks: check_model(self.model, task)
+        for task in tasks:
+            check_model(self.model, task)
+            describe_head(self.model, task)
 
     # Batches
 

@@ -304,6 +304,9 @@ def plan_rows(
     if isinstance(valid, Real):
         if valid is True or not float(valid) >= 0:
             raise ValueError(f'valid must be a fraction, a count, or 0 for none, not {valid}')
+        if valid == 1 and not isinstance(valid, Integral):
+            raise ValueError('valid=1.0 leaves nothing to train on. To score all of the source, pass '
+                             'valid=0 and use dls.test_dl(source, with_labels=True)')
         return Plan(source, size=valid, marks=marks)  # type: ignore[arg-type]
     if is_another_source(valid): return Plan(source, held_out=valid, marks=marks)
     return Plan(source, chosen=valid, marks=marks, table=table)
