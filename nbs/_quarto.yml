@@ -16,6 +16,6 @@ website:
     search: true
   sidebar:
     style: floating
-    collapse-level: 2
+    collapse-level: 1
 
 metadata-files: [nbdev.yml, sidebar.yml]

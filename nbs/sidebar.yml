@@ -7,7 +7,15 @@ website:
           - migrating.qmd
           - benchmarks.qmd
       - section: Tutorials
-        contents: tutorials/0[1-9]_*.ipynb
+        contents:
+          - tutorials/01_copy_task.ipynb
+          - tutorials/02_byte_lm.ipynb
+          - tutorials/03_dataframes.ipynb
+          - tutorials/04_ulmfit.ipynb
+          - tutorials/05_pretraining.ipynb
+          - tutorials/06_translation.ipynb
+          - tutorials/07_tagging.ipynb
+          - tutorials/08_chat.ipynb
       - section: How-to guides
         contents: guides/*.ipynb
       - section: Reference
@@ -17,10 +25,9 @@ website:
           - reference/tokenizers.ipynb
           - reference/preparing.ipynb
           - reference/training.ipynb
-          - 20_cli.ipynb
+          - reference/commands.ipynb
           - formats.qmd
       - section: Internals
-        collapsed: true
         contents:
           - section: Common parts
             contents: common/*.ipynb
@@ -45,5 +52,9 @@ website:
           - section: The transformers face
             contents: hf/*.ipynb
           - section: Parts of this manual
-            contents: tutorials/00_*.ipynb
+            contents:
+              - tutorials/00_models.ipynb
+              - tutorials/00_reference.ipynb
+              - tutorials/00_texts.ipynb
+          - 20_cli.ipynb
           - 21_upgrade.ipynb

@@ -52,7 +52,9 @@ def _alternatives(kind: Any) -> list[str]:
 
 def type_name(kind: Any) -> str:
     "The type `kind` for people: without modules, meanings, or the types of what it holds"
-    return ' | '.join(dict.fromkeys(_alternatives(kind)))
+    names = dict.fromkeys(_alternatives(kind))
+    is_array_like = any(name.startswith('_') for name in names)  # NumPy's private protocols
+    return 'ArrayLike' if is_array_like else ' | '.join(names)
 
 def _as_shown(parameter: Parameter) -> Parameter:
     if parameter.annotation is Parameter.empty: return parameter

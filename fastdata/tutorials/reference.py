@@ -34,7 +34,7 @@ def _table(thing: Any) -> str:
     if not _has_own_options(thing): return ''
     parameters = [o for o in signature(thing).parameters.values() if o.name != 'self']
     if not parameters: return ''
-    meanings = docments(thing)
+    meanings = docments(thing, args_kwargs=True)
     rows = [_table_row(parameter, meanings.get(parameter.name) or '') for parameter in parameters]
     return '\n'.join(['| Option | Meaning | Type |', '|---|---|---|', *rows, '',
                       ': {tbl-colwidths="[24,54,22]"}'])
