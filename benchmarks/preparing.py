@@ -74,13 +74,14 @@ def prepare(text):
          {'a list comprehension': calling(partial(line_tensor, line))}, 'k/s')
 
 
-def to_store(text, source, tok, mb):
+def to_store(text, source, tok, mb, **options):
     "A contender that writes a new store each time"
     numbers = count()
 
     def run():
         for old in text.tmp.glob('store*'): old.unlink()
-        return once(partial(pre_tokenize, source, tok, text.tmp / f'store{next(numbers)}'), mb)()
+        out = text.tmp / f'store{next(numbers)}'
+        return once(partial(pre_tokenize, source, tok, out, **options), mb)()
     return run
 
 
