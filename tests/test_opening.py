@@ -417,3 +417,15 @@ def test_a_file_of_bare_tokens_takes_its_tokenizer_by_name(tmp_path):
     np.array([15496, 995], np.uint16).tofile(tmp_path / 'tokens.bin')
     corpus = fd.Corpus.open(tmp_path / 'tokens.bin', 'openai-community/gpt2', dtype='uint16')
     assert corpus.tok.decode(corpus[0]) == 'Hello world'
+
+
+@pytest.mark.parametrize('remote', [False, True])
+def test_a_folder_is_never_taken_for_the_store_of_the_same_name(tmp_path, remote):
+    name = f'memory://{tmp_path.name}/tokens' if remote else str(tmp_path / 'tokens')
+    tok = fd.ByteTextTokenizer(add_eos=True)
+    fd.pre_tokenize(sentences(10), tok, name)
+    fd.pre_tokenize(sentences(30), tok, f'{name}/')
+    with pytest.raises(ValueError, match='both a store and a folder'):
+        fd.lm_dls([f'{name}/'], 8, bs=2, valid=0)
+    for where, n_docs in (name, 10), (f'{name}/', 30):
+        assert fd.lm_dls(Corpus.open(where), 8, bs=2, valid=0).train_ds.corpus.n_docs == n_docs

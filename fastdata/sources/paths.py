@@ -166,6 +166,9 @@ def _expanded(path: str) -> FileList:
     are_tokens = bool(data) and _are_bare_tokens(data)
     # Megatron keeps its shuffles beside its stores, in .npy files
     if of_stores and (not data or (are_tokens and data[0].endswith('.npy'))):
+        if names_folder and is_file(f'{path}.idx'):
+            raise ValueError(f'{path} names both a store and a folder of stores. Give '
+                             f"Corpus.open('{path}') for the one, or Corpus.open('{path}/')")
         stores = _stores_of(of_stores)
         is_one = len(stores) == 1 and (stores == [path] or not (names_folder or has_magic(path)))
         if is_one: return FileList(stores, dirname(stores[0]), path, stores, stores=True)
