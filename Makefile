@@ -19,7 +19,8 @@ test: env seaweedfs  ## The notebooks, then pytest
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-bounds: env  ## The kernels' tests, compiled apart with bounds checks
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds $(BIN)/pytest -q -k 'not distributed and not cluster'
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$(abspath $(VENV))/bounds $(BIN)/pytest -q -n auto --maxprocesses 4 \
+	    --dist worksteal -k 'not distributed and not cluster'
 
 test-models: env  ## Pretrained models judge our batches, and the manual's slow cells run (downloads 2 GB)
 	$(BIN)/nbdev-test --flags models nbs/tutorials

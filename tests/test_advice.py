@@ -203,7 +203,7 @@ def test_no_error_of_the_readers_offers_a_call_that_is_not_tried_here(tmp_path_f
     said = [refusal(read, written(source, tmp_path_factory.mktemp('case')), options)
             for read, source, options, _ in (each.values for each in CASES)]
     said += [say(tmp_path_factory.mktemp('case')) for say in (no_rows_chosen, a_lookalike)]
-    said.append(marked_rows())
+    said += [marked_rows(), all_held_out()]
     package = Path(fd.__file__).parent
     for path in [*package.glob('sources/*.py'), package / 'common/split_names.py']:
         if path.name == 'conversations.py': continue  # its advice is followed in the tests of chats
@@ -226,6 +226,20 @@ def test_a_splitter_that_finds_no_rows(tmp_path):
     assert advice_in(no_rows_chosen(tmp_path)) == [dict(valid=0), dict(splits=False)]
     assert labeled(tmp_path, valid=0) == [('one', 'a')]
     assert labeled(tmp_path, valid=in_test_folder, splits=False) == [('one', 'a')]
+
+
+def all_held_out():
+    with pytest.raises(ValueError) as caught:
+        fd.lm_dls(['one two three'] * 4, 4, bs=2, valid=1.0)
+    return str(caught.value)
+
+
+def test_a_whole_source_is_scored_as_the_message_says():
+    assert 'pass valid=0 and use dls.test_dl(source, with_labels=True)' in all_held_out()
+    source = ['one two three'] * 4
+    dls = fd.lm_dls(source, 4, bs=2, valid=0)
+    n_scored = sum(int((y != -100).sum()) for _, y in dls.test_dl(source, with_labels=True))
+    assert n_scored == 4 * len('one two three.') - 1  # each text has an EOS, and the first byte is given
 
 
 def a_lookalike(folder):
