@@ -73,7 +73,8 @@ def test_internals_stay_out_of_dir():
     assert not ours & {'build', 'arrays', 'plan', 'options', 'signature', 'saved_values', 'restore', 'callbacks'}
 
 
-def test_a_kernel_runs_the_new_code_of_a_callee_in_another_file(tmp_path):
+def test_a_kernel_runs_the_new_code_of_a_callee_in_another_file(tmp_path, monkeypatch):
+    monkeypatch.delenv('NUMBA_CACHE_DIR', raising=False)  # which `make test-bounds` sets
     package = shutil.copytree(ROOT, tmp_path / 'fastdata', ignore=shutil.ignore_patterns('__pycache__'))
     code = f"""import sys; sys.path.insert(0, {str(tmp_path)!r})
 import numpy as np
