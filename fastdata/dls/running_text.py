@@ -31,6 +31,7 @@ from ..sources.paths import is_raw
 from ..sources.selection import Selection
 from ..sources.validation import Plan, Valid, names_a_column, plan_rows, plan_splits, with_kept_marks
 from ..tasks.base import Task
+from ..tasks.pieces import MOST_FIELDS
 from ..tokenizers.protocol import Tokenizer
 from ..tokenizers.subwords import TokenizerLike, as_tokenizer
 
@@ -186,7 +187,6 @@ def find_texts(source: TextSource, valid: Valid, given_tok: TokenizerLike | None
     return FoundTexts(plan, ready, tok, reading, selection)
 
 # %% ../../nbs/dls/01_running_text.ipynb #9b8bb37a
-_MOST_FIELDS = 3  # a system prompt or an instruction, an input, and the answer
 _MOST_SUSPECTED = 8
 _SAMPLED_DOCUMENTS = 1024
 _AN_ANSWER = re.compile(r'(assistant|answer|response|completion|output|reply|chosen)[\W\d_]*', re.I)
@@ -199,7 +199,7 @@ def _sequence_counts(corpus: Corpus) -> np.ndarray:
 
 def _refuse_turns(fields: Sequence, n_sequences: int) -> None:
     refuse_preferences(fields)
-    if n_sequences > _MOST_FIELDS or any(_AN_ANSWER.fullmatch(str(name)) for name in fields[:-1]):
+    if n_sequences > MOST_FIELDS or any(_AN_ANSWER.fullmatch(str(name)) for name in fields[:-1]):
         parts = tuple(fields) or f'{n_sequences} parts'
         raise ValueError(f'A document of {parts} looks like several turns, and only the last would '
                          'be scored. Call chat_dls(source, tok, seq_len) on records with messages, '
